@@ -1,0 +1,71 @@
+# docs/config.md describes every key. A group's file holds only what differs from here.
+defaults:
+  - _self_
+  - algo: td3
+  - env: halfcheetah
+  - gst: gst
+  - sync: pulse
+  - optional preset: ${env}_${algo}
+  - override hydra/job_logging: disabled
+
+steps: 1_000_000
+seed: 0
+threads: 1
+device: cpu
+fast_path: true
+runtime: local
+workers: 1
+
+env:
+  id: null
+  max_episode_steps: null
+  kwargs: {}
+
+gst:
+  block: 4
+  s_shift: 1.0
+  conversion: auto
+  layers:
+    first: auto
+    last: false
+  prune:
+    schedule: reward
+    start_step: null
+    end_step: null
+    every_steps: 2000
+    step: 0.02
+    max_sparsity: 0.8
+    window_episodes: 5
+
+sync:
+  dtype: bf16
+  every_updates: 1
+
+eval:
+  episodes: 10
+  every_steps: 10_000
+
+log:
+  every_steps: 1000
+
+hydra:
+  job:
+    name: gst-run
+    chdir: false
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-${hydra:runtime.choices.env}-${run_id:}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}-sweep-${run_id:}
+  help:
+    app_name: gst-run
+    template: |
+      gst-run trains reinforcement-learning policies with compressed weights.
+
+        gst-run env=humanoid algo=td3 gst.block=4    train
+        gst-run -m gst.block=2,4 seed=0,1,2          sweep
+
+      == Groups (choose with group=option) ==
+      $APP_CONFIG_GROUPS
+      == Config (change with key=value) ==
+      $CONFIG
+      Hydra's own flags: gst-run --hydra-help

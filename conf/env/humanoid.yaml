@@ -1,0 +1,1 @@
+id: Humanoid-v5

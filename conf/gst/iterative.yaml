@@ -1,0 +1,3 @@
+method: iterative
+prune:
+  schedule: cubic

@@ -1,0 +1,3 @@
+# @package _global_
+algo:
+  learning_rate: 1.0e-3

@@ -1,0 +1,3 @@
+"""Deep reinforcement learning with compressed weights."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,3 @@
+from gst_cli.cli import main
+
+main()

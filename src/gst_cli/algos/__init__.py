@@ -1,0 +1,1 @@
+"""Learning algorithms. Each explores and updates; none knows of pruning, syncing or logging."""

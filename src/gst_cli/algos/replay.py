@@ -1,0 +1,87 @@
+"""A replay buffer that stores each observation once.
+
+It is a log of rows, of which the newest `capacity` are kept in a ring. A row holds an observation, the action, reward
+and termination that led to it, and the number of the row it came from; an episode's first row came from none. A row
+never changes once written, so the log can be saved piece by piece, and any number of environments can write to it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gst_cli.algos.base import Transition
+from gst_cli.compress.fast.gather import gather
+from gst_cli.spaces import Spaces
+
+_NO_ROW = -1
+
+
+class Batch(NamedTuple):
+    """Observations are laid out as a critic takes them, with the action in the last columns."""
+
+    now: np.ndarray
+    reward: np.ndarray
+    following: np.ndarray  # its action columns are left for the learner to fill
+    terminated: np.ndarray
+
+
+def _empty_columns(rows: int, spaces: Spaces) -> dict[str, np.ndarray]:
+    return {
+        "observation": np.empty((rows, spaces.observation_size), np.float32),
+        "action": np.empty((rows, spaces.action_size), np.float32),
+        "reward": np.empty(rows, np.float32),
+        "terminated": np.empty(rows, bool),
+        "previous": np.empty(rows, np.int64),
+    }
+
+
+def row_bytes(spaces: Spaces) -> int:
+    return sum(column.nbytes for column in _empty_columns(1, spaces).values())
+
+
+class ReplayBuffer:
+    def __init__(self, capacity: int, spaces: Spaces, generator: np.random.Generator) -> None:
+        self.capacity = capacity
+        self.columns = _empty_columns(capacity, spaces)
+        self.written = 0  # rows ever written; row n lies at n mod capacity
+        self._generator = generator
+        self._last_rows: dict[int, int] = {}
+
+    @property
+    def oldest(self) -> int:
+        return max(self.written - self.capacity, 0)
+
+    def add(self, step: Transition) -> None:
+        if step.starts_episode:
+            self._append(step.stream, (step.observation, 0, 0, False, _NO_ROW))
+        previous = self._last_rows[step.stream]
+        self._append(step.stream, (step.next_observation, step.action, step.reward, step.terminated, previous))
+
+    def _append(self, stream: int, row: tuple[Any, ...]) -> None:
+        for column, value in zip(self.columns.values(), row, strict=True):
+            column[self.written % self.capacity] = value
+        self._last_rows[stream] = self.written
+        self.written += 1
+
+    def sample(self, size: int) -> Batch:
+        """Uniform over the transitions whose two observations are both still held."""
+        observation, action, reward, terminated, previous = self.columns.values()
+        rows = np.empty(0, np.int64)
+        while len(rows) < size:
+            drawn = self._generator.integers(self.written - self.oldest, size=size + size // 4)
+            rows = np.concatenate((rows, drawn[previous[drawn] >= self.oldest]))
+        rows = rows[:size]
+        now, following = np.empty((2, size, observation.shape[1] + action.shape[1]), np.float32)
+        gather(observation, previous[rows] % self.capacity, now, 0)
+        gather(action, rows, now, observation.shape[1])
+        gather(observation, rows, following, 0)
+        return Batch(now, reward[rows, None], following, terminated[rows, None])
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything but the rows, which are saved piece by piece from `columns`."""
+        last_rows = [list(pair) for pair in self._last_rows.items()]
+        return {"written": self.written, "last_rows": last_rows, "generator": self._generator.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.written, self._last_rows = state["written"], dict(state["last_rows"])
+        self._generator.bit_generator.state = state["generator"]

@@ -1,0 +1,34 @@
+"""Change a layer's structure. One rule serves every conversion: a new value is the mean of its entries."""
+
+import torch
+from torch import Tensor, nn
+
+from gst_cli.compress import pruning, tying
+from gst_cli.compress.layers import TiedLinear
+from gst_cli.compress.optim import Trainee
+from gst_cli.compress.structures import Structure
+
+
+@torch.no_grad()
+def convert(trainee: Trainee, layer: TiedLinear, structure: Structure) -> None:
+    """Convert one covered layer, its target copy and its moments. Its sparsity does not fall."""
+    assert layer.mask is not None
+    sparsity = pruning.pruned_entries(layer) / layer.entries
+    old_sizes = layer.group_sizes().clamp(min=1)
+    new_sizes = tying.group_sizes(structure, layer.in_features, layer.out_features, layer.values.device).clamp(min=1)
+
+    def regroup(stored: Tensor) -> Tensor:
+        # In double precision the mean of equal entries is exactly their value.
+        return (tying.group_sums(layer.expand(stored.double()), structure) / new_sizes).to(layer.values.dtype)
+
+    # A value's gradient sums its entries' mostly independent gradients, so it grows with the root of their number.
+    # Scaling both moments to match keeps mean / √square, the step, where it was and where it will settle.
+    slot = trainee.slot(layer)
+    slot.mean = regroup(slot.mean / old_sizes.sqrt()) * new_sizes.sqrt()
+    slot.square = regroup(slot.square / old_sizes) * new_sizes
+    mask = regroup(layer.mask) > 0
+    for copy, values in [(copy, regroup(copy.values)) for copy in trainee.copies(layer)]:
+        copy.structure = structure
+        copy.values = nn.Parameter(values, requires_grad=copy.values.requires_grad)
+        copy.mask = mask.clone()
+    pruning.prune(trainee, layer, sparsity)  # a projection revives the pruned entries that join a live one

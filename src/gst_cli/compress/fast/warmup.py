@@ -1,0 +1,29 @@
+"""Compile the kernels, or load them from disk, before they are needed."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from gst_cli.compress.fast import adam, gather, linear, threads
+from gst_cli.compress.fast.bases import BASES
+from gst_cli.compress.structures import DENSE, Structure
+
+
+def compile_kernels(structures: Iterable[Structure]) -> None:
+    """For the given structures and for spared layers, at the current thread count."""
+
+    def zeros(*shape: int) -> np.ndarray:
+        return np.zeros(shape, np.float32)
+
+    for structure in {DENSE, *structures} & BASES.keys():
+        x, y, bias, values = zeros(1, 1), zeros(1, 1), zeros(1), zeros(*structure.stored_shape(1, 1))
+        linear.forward_kernel(structure)(x, 1, values, bias, y, True)
+        linear.backward_kernel(structure)(x, 1, values, y, y, True, values, bias, zeros(1, 0), 0)
+        if torch.get_num_threads() > 1:
+            threads.forward_kernel(structure)(1, x, 1, values, bias, y, True)
+            threads.backward_kernel(structure)(x, 1, values, y, y, True, values[None], bias[None], zeros(1, 0), 0)
+    linear.forward_to_scalar(linear.empty(1, 1), 0, zeros(1, 1, 1), zeros(1), zeros(1, 1), True)
+    gather.gather(zeros(0, 0), np.empty(0, np.int64), zeros(0, 0), 0)
+    adam.step(zeros(0), zeros(0), zeros(0), zeros(0), np.empty(0, bool), zeros(6))
+    adam.move_towards(zeros(0), zeros(0), 0.0)

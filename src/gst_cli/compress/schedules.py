@@ -1,0 +1,75 @@
+"""When to prune, and to what sparsity."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+
+@dataclass(frozen=True)
+class Score:
+    """How well training is going: the mean of recent results, and how many results there have been in all."""
+
+    mean: float
+    count: int
+
+
+class Schedule(Protocol):
+    def decide(self, step: int, score: Score) -> float | None:
+        """The sparsity to prune to at this step, or None to hold."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+@dataclass
+class RewardSchedule:
+    """Prune one increment further at each check whose score beats all earlier checks'. The first only sets the bar."""
+
+    start_step: int
+    every_steps: int
+    increment: float
+    max_sparsity: float
+    best: float | None = None
+    results_seen: int = 0
+    raises: int = 0
+
+    def decide(self, step: int, score: Score) -> float | None:
+        if step < self.start_step or (step - self.start_step) % self.every_steps or score.count == self.results_seen:
+            return None
+        self.results_seen = score.count
+        if self.best is None:
+            self.best = score.mean
+        if score.mean <= self.best or self.raises * self.increment >= self.max_sparsity:
+            return None
+        self.best = score.mean
+        self.raises += 1
+        return min(self.raises * self.increment, self.max_sparsity)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best, "results_seen": self.results_seen, "raises": self.raises}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.best, self.results_seen, self.raises = state["best"], state["results_seen"], state["raises"]
+
+
+@dataclass(frozen=True)
+class CubicSchedule:
+    """Zhu and Gupta's timetable: S = max_sparsity · (1 − (1 − t)³), as t goes from 0 at the start to 1 at the end."""
+
+    start_step: int
+    end_step: int
+    every_steps: int
+    max_sparsity: float
+
+    def decide(self, step: int, score: Score) -> float | None:
+        if step == self.end_step:
+            return self.max_sparsity
+        if not self.start_step < step < self.end_step or (step - self.start_step) % self.every_steps:
+            return None
+        return self.max_sparsity * (1 - ((self.end_step - step) / (self.end_step - self.start_step)) ** 3)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The timetable depends on the step alone."""

@@ -1,0 +1,113 @@
+"""Turn plain values into a Config, refusing whatever cannot work before any work starts."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from gst_cli import machine
+from gst_cli.algos import replay
+from gst_cli.config.schema import Config
+from gst_cli.envs.control import ControlTask
+from gst_cli.errors import InputError, suggest
+from gst_cli.spaces import Spaces
+
+_SCHEMA = TypeAdapter(Config)
+
+
+def keys(section: Any = Config, prefix: str = "") -> Iterator[str]:
+    """Every key in dotted form."""
+    for field in dataclasses.fields(section):
+        yield prefix + field.name
+        if dataclasses.is_dataclass(field.type):
+            yield from keys(field.type, f"{prefix}{field.name}.")
+
+
+def unknown_key(key: str) -> InputError:
+    valid = list(keys())
+    same_ending = [name for name in valid if name.endswith(f".{key.rpartition('.')[2].lower()}")]
+    advice = f"did you mean {' or '.join(same_ending)}?" if same_ending else suggest(key, valid)
+    return InputError(f"{key} is not a config key; {advice}")
+
+
+def parse(values: Mapping[str, Any]) -> Config:
+    """The checks that need nothing but the values."""
+    try:
+        config = _SCHEMA.validate_python(values)
+    except ValidationError as error:
+        raise _explain(error.errors()[0]) from None
+    gst = config.gst
+    if gst.ties and gst.block != 4 and gst.conversion not in ("auto", "release"):
+        raise InputError(f"gst.conversion={gst.conversion} needs gst.block=4, got {gst.block}")
+    start, end = config.pruning_steps
+    if gst.prunes and gst.prune.schedule == "cubic" and start >= end:
+        raise InputError(f"gst.prune.start_step={start} must come before gst.prune.end_step, which is {end}")
+    return config
+
+
+def _explain(problem: Any) -> InputError:
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if problem["type"] == "unexpected_keyword_argument":
+        return unknown_key(key)
+    if key == "env.id" and problem["input"] is None:
+        return InputError("env=gym needs a Gymnasium id, as in env=gym env.id=Swimmer-v5")
+    if problem["type"] == "missing":
+        return InputError(f"the config lacks {key}; set it with +{key}=VALUE")
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    return InputError(f"{key}={problem['input']} is not valid: {reason}")
+
+
+def check_feasible(config: Config) -> None:
+    """The checks that need the task and this machine."""
+    task = ControlTask(config.env.id, config.env.options)
+    task.close()
+    _check_memory(config, task.spaces)
+    if config.device != "cpu":
+        _check_cuda(config.device)
+
+
+def _check_memory(config: Config, spaces: Spaces) -> None:
+    algo, limit = config.algo, machine.memory_limit()
+    row = replay.row_bytes(spaces)
+    sizes = (spaces.observation_size + spaces.action_size, *algo.hidden_sizes, spaces.action_size)
+    sharing = config.gst.block if config.gst.ties else 1
+    # Three networks of 4-byte values, each with a target, a gradient and two moments.
+    networks = 3 * 4 * 5 * sum(inputs * outputs for inputs, outputs in pairwise(sizes)) // sharing
+    batch = algo.batch_size * 4 * 4 * sum(sizes)
+    too_much = functools.partial(_too_much, limit)
+    if networks > limit:
+        raise too_much(f"algo.hidden_sizes={list(algo.hidden_sizes)}", networks, "choose narrower layers")
+    if networks + batch > limit:
+        raise too_much(f"algo.batch_size={algo.batch_size}", networks + batch, "choose a smaller batch")
+    if networks + batch + algo.buffer_size * row > limit:
+        advice = f"set algo.buffer_size to {max((limit - networks - batch) * 4 // 5 // row, 2)} or less"
+        raise too_much(f"algo.buffer_size={algo.buffer_size}", networks + batch + algo.buffer_size * row, advice)
+
+
+def _too_much(limit: int, setting: str, needed: int, advice: str) -> InputError:
+    return InputError(f"{setting} needs {needed / 1e9:,.1f} GB of memory, but there is {limit / 1e9:.1f} GB; {advice}")
+
+
+def _check_cuda(device: str) -> None:
+    import torch
+
+    if (torch.device(device).index or 0) >= (found := torch.cuda.device_count()):
+        raise InputError(f"device={device} is not there: PyTorch finds {found} CUDA devices; use device=cpu")
+
+
+def notices(config: Config) -> Iterator[str]:
+    """Settings that are allowed but do less than they seem to."""
+    gst = config.gst
+    if not gst.ties:
+        yield f"gst={gst.method} ties no weights, so it ignores gst.block={gst.block}"
+    if gst.method != "gst" and gst.s_shift < 1:
+        yield f"gst={gst.method} has no phase shift, so it ignores gst.s_shift={gst.s_shift}"
+    elif gst.prune.max_sparsity < gst.s_shift < 1:
+        yield f"gst.s_shift={gst.s_shift} is above gst.prune.max_sparsity={gst.prune.max_sparsity} and is never reached"
+    if config.steps <= config.algo.warmup_steps:
+        yield f"steps={config.steps} ends within algo.warmup_steps={config.algo.warmup_steps}, so nothing is learnt"
+    if config.threads > machine.cores():
+        yield f"threads={config.threads} is more than this machine's {machine.cores()} cores, which slows the run"

@@ -1,0 +1,139 @@
+"""Compose the config as Hydra will, but before Hydra has written anything, and with errors that say what to do."""
+
+import functools
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from hydra import version as hydra_version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from gst_cli.config import checks, overrides
+from gst_cli.config.schema import Config
+from gst_cli.errors import InputError, suggest
+
+HYDRA_VERSION = "1.3"
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+_UNREADABLE = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError)
+
+
+@functools.cache
+def _run_id() -> str:
+    """Tells apart the folders of runs that start in the same second."""
+    return secrets.token_hex(3)
+
+
+def register_resolvers() -> None:
+    setup_globals()
+    OmegaConf.register_new_resolver("run_id", _run_id, replace=True)
+
+
+def _unreadable(error: BaseException) -> InputError:
+    text = str(error).partition("Config search path:")[0].partition("full_key:")[0]
+    return InputError(f"the config cannot be composed: {' '.join(text.split())}")
+
+
+def to_config(composed: DictConfig) -> Config:
+    try:
+        values = {key: composed[key] for key in composed if key != "hydra"}
+        plain = {
+            key: OmegaConf.to_object(value) if OmegaConf.is_config(value) else value for key, value in values.items()
+        }
+    except OmegaConfBaseException as error:
+        raise _unreadable(error) from error
+    return checks.parse(cast(dict[str, Any], plain))
+
+
+class Composer:
+    def __init__(self, config_name: str = "config", user_dir: str | None = None) -> None:
+        hydra_version.setbase(HYDRA_VERSION)
+        register_resolvers()
+        search_path = create_config_search_path(str(CONF_DIR))
+        if user_dir is not None:
+            if not Path(user_dir).is_dir():
+                raise InputError(f"--config-dir {user_dir} is not a folder")
+            search_path.prepend(
+                "command-line", f"file://{Path(user_dir).resolve()}", SearchPathQuery(provider="schema")
+            )
+        self._loader = ConfigLoaderImpl(search_path)
+        self._config_name = config_name
+
+    def tidy(self, words: Sequence[str]) -> list[Override]:
+        """Parse overrides, and spell each group's option as its file does."""
+        return [self._with_known_options(overrides.parse(word)) for word in words]
+
+    def _with_known_options(self, override: Override) -> Override:
+        group = override.key_or_group
+        options = self._loader.get_group_options(group) if "." not in group and group != "hydra" else []
+        value = override.value()
+        if not options or override.is_delete() or isinstance(value, dict | list):
+            return override
+        if override.is_sweep_override() and not override.is_choice_sweep():
+            return override
+        by_case = {option.lower(): option for option in options} | {option: option for option in options}
+        chosen = []
+        for given in override.sweep_string_iterator() if override.is_sweep_override() else [str(value)]:
+            if (option := by_case.get(given) or by_case.get(given.lower())) is None:
+                advice = (
+                    f" (for any Gymnasium task: env=gym env.id={given})" if group == "env" and "-v" in given else ""
+                )
+                raise InputError(f"{group}={given} is not known; {suggest(given, options)}{advice}")
+            chosen.append(option)
+        return overrides.parse(f"{override.get_key_element()}={','.join(chosen)}")
+
+    def compose(self, words: Sequence[str], *, sweep: bool = False) -> DictConfig:
+        try:
+            composed = self._loader.load_configuration(
+                self._config_name, list(words), RunMode.MULTIRUN if sweep else RunMode.RUN
+            )
+        except _UNREADABLE as error:
+            raise self._explain(error, words) from error
+        HydraConfig.instance().set_config(composed)  # for ${hydra:…}
+        return composed
+
+    def _explain(self, error: BaseException, words: Sequence[str]) -> InputError:
+        for override in map(overrides.parse, words):
+            key = override.key_or_group
+            if f"Could not override '{key}'" in str(error) and not key.startswith("hydra"):
+                if key.startswith("env.kwargs."):
+                    return InputError(f"{key} is a new key, which Hydra takes with a plus: +{override.input_line}")
+                return checks.unknown_key(key)
+            if override.is_sweep_override() and "Ambiguous value" in str(error):
+                return InputError(f"{override.input_line} has several values; add -m to sweep them, or [ ] for a list")
+        return _unreadable(error)
+
+    def jobs(self, parsed: Sequence[Override], composed: DictConfig) -> list[Config]:
+        """The config of every job of a grid sweep."""
+        listed = [f"{key}={value}" for key, value in (composed.hydra.sweeper.get("params") or {}).items()]
+        grid = [*self.tidy(listed), *parsed]
+        for override in grid:
+            override.config_loader = self._loader  # for glob(*)
+            if override.is_sweep_override() and not override.is_discrete_sweep():
+                raise InputError(f"{override.input_line} is not a grid; list the values, as in seed=0,1,2")
+        return [to_config(self.compose(words)) for batch in BasicSweeper.split_arguments(grid, None) for words in batch]
+
+
+def output_dir(composed: DictConfig, *, sweep: bool) -> Path:
+    try:
+        return Path(str(composed.hydra.sweep.dir if sweep else composed.hydra.run.dir)).expanduser()
+    except OmegaConfBaseException as error:
+        raise _unreadable(error) from error
+
+
+def load(*words: str) -> Config:
+    """The config that `gst-run WORDS…` would train with."""
+    composer = Composer()
+    return to_config(composer.compose([str(override.input_line) for override in composer.tidy(words)]))

@@ -1,0 +1,28 @@
+"""Read `key=value` words as they were meant."""
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from gst_cli.errors import InputError
+
+_PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def parse(word: str) -> Override:
+    """A path needs no quoting for Hydra's grammar: the shell's is enough."""
+    key, equals, value = word.partition("=")
+    if not equals and not word.startswith("~"):
+        raise InputError(f"{word!r} is not of the form key=value; gst-run --help lists the keys")
+    if key in _PATH_KEYS and not value.startswith(("'", '"')):
+        if not value:
+            raise InputError(f"{key} needs a folder")
+        word = f"{key}={_quoted(value)}"
+    try:
+        return OverridesParser.create().parse_overrides([word])[0]
+    except HydraException as error:
+        raise InputError(f'{word} cannot be read; if the value is text, quote it: "{key}={_quoted(value)}"') from error

@@ -1,0 +1,171 @@
+"""The config's keys, types and ranges. Their defaults are in conf/."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic.dataclasses import dataclass
+
+from gst_cli.compress.structures import BLOCK_SIZES, CONVERSIONS
+from gst_cli.errors import suggest
+
+_STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _block_size(block: int) -> int:
+    if block not in BLOCK_SIZES:
+        raise ValueError(f"it must be one of {', '.join(map(str, BLOCK_SIZES))}")
+    return block
+
+
+def _device(name: str) -> str:
+    kind, colon, number = name.partition(":")
+    if name != "cpu" and not (kind == "cuda" and (not colon or number.isdecimal())):
+        raise ValueError("it must be cpu, cuda or cuda:N")
+    return name
+
+
+def _one_of(*names: str) -> BeforeValidator:
+    def check(value: object) -> object:
+        if _lower(value) not in names:
+            raise ValueError(suggest(str(value), names))
+        return _lower(value)
+
+    return BeforeValidator(check)
+
+
+def _auto_or_boolean(value: object) -> object:
+    if not isinstance(value, bool) and _lower(value) != "auto":
+        raise ValueError("it must be auto, true or false")
+    return _lower(value)
+
+
+def _as_list(value: object) -> object:
+    if not isinstance(value, list | tuple):
+        raise ValueError("it must be a list, such as [256,256]")
+    return value
+
+
+_NUMBER = BeforeValidator(_not_boolean)
+Whole = Annotated[int, Field(ge=0, le=2**62), _NUMBER]
+Count = Annotated[int, Field(ge=1, le=2**62), _NUMBER]
+Amount = Annotated[float, Field(ge=0), _NUMBER]
+Share = Annotated[float, Field(ge=0, le=1), _NUMBER]
+Rate = Annotated[float, Field(gt=0, le=1), _NUMBER]
+
+
+@dataclass(frozen=True, config=_STRICT)
+class EnvConfig:
+    id: str
+    max_episode_steps: Count | None
+    kwargs: dict[str, Any]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments for `gymnasium.make`."""
+        return {"max_episode_steps": self.max_episode_steps, **self.kwargs}
+
+
+@dataclass(frozen=True, config=_STRICT)
+class TD3Config:
+    name: Annotated[str, _one_of("td3")]
+    hidden_sizes: Annotated[tuple[Count, ...], Field(min_length=1), BeforeValidator(_as_list)]
+    warmup_steps: Whole
+    batch_size: Count
+    buffer_size: Annotated[int, Field(ge=2), _NUMBER]
+    gamma: Share
+    learning_rate: Annotated[float, Field(gt=0), _NUMBER]
+    weight_decay: Amount
+    tau: Rate
+    policy_delay: Count
+    exploration_noise: Amount
+    target_noise: Amount
+    target_noise_clip: Amount
+    normalize_observations: bool
+
+
+@dataclass(frozen=True, config=_STRICT)
+class LayersConfig:
+    first: Annotated[bool | Literal["auto"], BeforeValidator(_auto_or_boolean)]
+    last: bool
+
+
+@dataclass(frozen=True, config=_STRICT)
+class PruneConfig:
+    schedule: Annotated[str, _one_of("reward", "cubic")]
+    start_step: Whole | None
+    end_step: Count | None
+    every_steps: Count
+    step: Rate
+    max_sparsity: Annotated[float, Field(ge=0, lt=1), _NUMBER]
+    window_episodes: Count
+
+
+@dataclass(frozen=True, config=_STRICT)
+class GSTConfig:
+    method: Annotated[str, _one_of("gst", "dense", "circulant", "iterative")]
+    block: Annotated[int, _NUMBER, AfterValidator(_block_size)]
+    s_shift: Share
+    conversion: Annotated[str, _one_of(*CONVERSIONS)]
+    layers: LayersConfig
+    prune: PruneConfig
+
+    @property
+    def ties(self) -> bool:
+        return self.method in ("gst", "circulant")
+
+    @property
+    def prunes(self) -> bool:
+        return self.method in ("gst", "iterative")
+
+
+@dataclass(frozen=True, config=_STRICT)
+class SyncConfig:
+    mode: Annotated[str, _one_of("pulse", "dense", "none")]
+    dtype: Annotated[str, _one_of("bf16", "fp16", "fp32")]
+    every_updates: Count
+
+
+@dataclass(frozen=True, config=_STRICT)
+class EvalConfig:
+    episodes: Count
+    every_steps: Whole
+
+
+@dataclass(frozen=True, config=_STRICT)
+class LogConfig:
+    every_steps: Annotated[int, Field(ge=1, le=1000), _NUMBER]
+
+
+@dataclass(frozen=True, config=_STRICT)
+class Config:
+    steps: Count
+    seed: Whole
+    threads: Annotated[int, Field(ge=1, le=1024), _NUMBER]
+    device: Annotated[str, BeforeValidator(_lower), AfterValidator(_device)]
+    fast_path: bool
+    runtime: Annotated[str, _one_of("local")]
+    workers: Annotated[int, Field(ge=1, le=1), _NUMBER]
+    env: EnvConfig
+    algo: TD3Config
+    gst: GSTConfig
+    sync: SyncConfig
+    eval: EvalConfig
+    log: LogConfig
+
+    @property
+    def pruning_steps(self) -> tuple[int, int]:
+        """When pruning starts, and when the cubic timetable ends."""
+        prune = self.gst.prune
+        usual_start = self.steps // 5 if prune.schedule == "cubic" else self.algo.warmup_steps
+        start = usual_start if prune.start_step is None else prune.start_step
+        return start, prune.end_step or max(self.steps * 4 // 5, 1)

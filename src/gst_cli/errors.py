@@ -1,0 +1,27 @@
+"""The failures that end a command with one message instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The user gave something that cannot work. The message says what was given, what is wrong and what works."""
+
+
+class RunError(RuntimeError):
+    """A run that started well cannot go on."""
+
+
+class Interrupted(BaseException):
+    """A run stopped in good order on a signal. It is no Exception, so a sweep stops too."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal
+
+
+def suggest(given: str, valid: Iterable[str]) -> str:
+    """The valid names nearest to a misspelt one, or all of them if none is near."""
+    names = sorted(valid)
+    near = difflib.get_close_matches(given.lower(), names, n=3, cutoff=0.65)
+    return f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(names)}"

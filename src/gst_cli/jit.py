@@ -1,0 +1,42 @@
+"""Compile a kernel with Numba once, and keep it on disk."""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+
+Kernel = Callable[..., Any]
+
+
+@functools.cache
+def _digest(folder: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()[:12]
+
+
+class _Cache(FunctionCache):
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba's own key pickles the closure, and a kernel that a closure holds pickles anew in every process."""
+        return signature, codegen.magic_tuple()
+
+
+def kernel(variant: str = "", *, parallel: bool = False) -> Callable[[Kernel], Kernel]:
+    """`variant` must tell apart the kernels that one closure makes.
+
+    Numba names its cache files after the function, and checks only the function's own file for changes. So the name
+    carries the variant and a digest of the whole folder, which holds the helpers that are compiled into the kernel.
+    """
+
+    def compile_lazily(function: Kernel) -> Kernel:
+        function.__qualname__ = f"{function.__name__}_{variant}_{_digest(Path(inspect.getfile(function)).parent)}"
+        dispatcher = numba.njit(nogil=True, error_model="numpy", parallel=parallel)(function)
+        with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in every process
+            dispatcher._cache = _Cache(function)
+        return dispatcher
+
+    return compile_lazily

@@ -1,0 +1,1 @@
+"""The acting network. Needs neither Hydra nor a simulator."""

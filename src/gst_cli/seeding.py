@@ -1,0 +1,25 @@
+"""One seeded generator for each source of randomness, so that none disturbs another."""
+
+import enum
+
+import numpy as np
+
+
+class Source(enum.IntEnum):
+    """The numbers are part of every seed's results: add to them, never change them."""
+
+    INITIALISATION = 0
+    EXPLORATION = 1
+    REPLAY = 2
+    ENVIRONMENT = 3
+    EVALUATION = 4
+    UPDATE = 5
+
+
+def generator(seed: int, source: Source) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(int(source),))))
+
+
+def draw_seed(source: np.random.Generator) -> int:
+    """A seed for something that has its own kind of generator."""
+    return int(source.integers(2**31))

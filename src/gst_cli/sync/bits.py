@@ -1,0 +1,85 @@
+"""A state dict as flat arrays of bit patterns, with the layout and the hash that name it."""
+
+import functools
+import json
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+import xxhash
+from torch import Tensor
+
+from gst_cli.sync.wire import PatchError
+
+State = Mapping[str, Tensor]
+Layout = tuple[tuple[str, str, tuple[int, ...]], ...]  # name, dtype and shape, sorted by name
+
+HASH_BYTES = 16
+MAX_LAYOUT_BYTES = 1 << 24
+_WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def words(tensor: Tensor) -> Tensor:
+    """A view of a tensor as integers."""
+    tensor = tensor.detach()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor)
+    return tensor.view(_WORDS[tensor.element_size()])
+
+
+class Bits:
+    """`arrays` are views of contiguous CPU tensors and copies of the others. Names for one tensor share one array."""
+
+    def __init__(self, state: State) -> None:
+        self.names = names = sorted(state)
+        self.tensors = [state[name] for name in names]
+        self.arrays: list[np.ndarray] = []
+        layout = []
+        seen: dict[object, np.ndarray] = {}
+        for name, tensor in zip(names, self.tensors, strict=True):
+            if not isinstance(tensor, Tensor) or tensor.layout != torch.strided or tensor.is_quantized:
+                raise PatchError(f"{name} is not a plain tensor")
+            layout.append((name, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)))
+            place = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+            if place not in seen:
+                seen[place] = words(tensor).cpu().numpy().ravel()
+            self.arrays.append(seen[place])
+        self.layout: Layout = tuple(layout)
+
+    def hash(self) -> bytes:
+        digest = xxhash.xxh3_128()
+        for array in self.arrays:
+            digest.update(array.data)
+        return digest.digest()
+
+
+@functools.lru_cache(maxsize=8)
+def encode_layout(layout: Layout) -> bytes:
+    text = json.dumps(layout, separators=(",", ":")).encode()
+    if len(text) > MAX_LAYOUT_BYTES:
+        raise PatchError(f"the tensors' names and shapes take more than {MAX_LAYOUT_BYTES} bytes")
+    return zlib.compress(text, 9)
+
+
+def decode_layout(data: memoryview) -> Layout:
+    try:
+        entries = json.loads(zlib.decompressobj().decompress(data, MAX_LAYOUT_BYTES))
+        layout = tuple((name, dtype, tuple(shape)) for name, dtype, shape in entries)
+    except (zlib.error, ValueError, TypeError, RecursionError) as error:
+        raise PatchError("the message's list of tensors is malformed or too long") from error
+    for name, dtype, shape in layout:
+        if not (type(name) is type(dtype) is str and all(type(size) is int and 0 <= size < 2**63 for size in shape)):
+            raise PatchError("the message's list of tensors is malformed")
+    return layout
+
+
+def require_same_layout(left: Layout, left_name: str, right: Layout, right_name: str) -> None:
+    if left == right:
+        return
+    sides = [{name: f"{dtype} {list(shape)}" for name, dtype, shape in layout} for layout in (left, right)]
+    for name in sorted(sides[0].keys() | sides[1].keys()):
+        here, there = (side.get(name, "missing") for side in sides)
+        if here != there:
+            raise PatchError(f"tensor {name} is {here} in {left_name} but {there} in {right_name}")
+    raise PatchError(f"{left_name} and {right_name} list their tensors differently")

@@ -1,0 +1,89 @@
+"""GST in a run: the config's method as layers and a schedule, and the callback that prunes and keeps count."""
+
+from typing import Any
+
+from gst_cli.algos.base import Learner, Losses
+from gst_cli.compress import accounting, structures
+from gst_cli.compress.compressor import Compressor
+from gst_cli.compress.mlp import Coverage
+from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Schedule
+from gst_cli.compress.structures import DENSE, Structure
+from gst_cli.config.schema import Config, GSTConfig
+from gst_cli.training.progress import Progress
+
+
+def phases(gst: GSTConfig) -> tuple[Structure | None, Structure | None]:
+    """The covered layers' first structure (None: no layer is covered) and their second (None: there is no shift)."""
+    if not gst.ties:
+        return DENSE if gst.prunes else None, None
+    before, after = structures.phases(gst.conversion, gst.block)
+    return before, after if gst.method == "gst" and gst.s_shift < 1 and after is not before else None
+
+
+def coverage(gst: GSTConfig) -> Coverage:
+    first = gst.layers.first
+    return Coverage(phases(gst)[0], first if isinstance(first, bool) else None, gst.layers.last)
+
+
+def _schedule(config: Config) -> Schedule | None:
+    prune, (start, end) = config.gst.prune, config.pruning_steps
+    if not config.gst.prunes:
+        return None
+    if prune.schedule == "cubic":
+        return CubicSchedule(start, end, prune.every_steps, prune.max_sparsity)
+    return RewardSchedule(start, prune.every_steps, prune.step, prune.max_sparsity)
+
+
+class Compression:
+    def __init__(self, config: Config, learner: Learner) -> None:
+        self._learner = learner
+        self._compressor = Compressor(
+            learner.trainees.values(), _schedule(config), phases(config.gst)[1], config.gst.s_shift
+        )
+        self.changes = 0  # how often the networks have been pruned
+        self._steps = 0
+        self._nonzero_sum = 0
+        self._count()
+
+    @property
+    def shift_step(self) -> int | None:
+        return self._compressor.shift_step
+
+    @property
+    def ratio(self) -> float:
+        return self._now["compression_ratio"]
+
+    def after_update(self, progress: Progress, losses: Losses) -> None:
+        self._nonzero_sum += self._nonzero * (progress.step - self._steps)
+        self._steps = progress.step
+        if self._compressor.step(progress.step, progress.score):
+            self.changes += 1
+            self._count()
+
+    def _count(self) -> None:
+        """Only pruning makes or removes zeros, so the tensors are counted then and not at every step."""
+        whole = accounting.census(trainee.network for trainee in self._learner.trainees.values())
+        self._nonzero, self._dense = whole.nonzero, whole.dense
+        self._now = {
+            "compression_ratio": whole.ratio,
+            "compression_actor": accounting.census([self._learner.actor]).ratio,
+            "compression_with_masks": whole.ratio_with_masks if self._compressor.schedule else whole.ratio,
+            "sparsity": self._compressor.sparsity,
+            "block": self._compressor.sharing,
+        }
+
+    def metrics(self) -> dict[str, float]:
+        average = 1 - self._nonzero_sum / (self._steps * self._dense) if self._steps else self.ratio
+        return {**self._now, "compression_avg": average}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "compressor": self._compressor.state_dict(),
+            "counters": [self.changes, self._steps, self._nonzero_sum, self._nonzero],
+            "now": self._now,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._compressor.load_state_dict(state["compressor"])
+        self.changes, self._steps, self._nonzero_sum, self._nonzero = state["counters"]
+        self._now = state["now"]

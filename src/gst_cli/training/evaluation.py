@@ -1,0 +1,66 @@
+"""Scoring a policy without noise, on an environment and seeds of its own."""
+
+import math
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+from gst_cli import seeding
+from gst_cli.algos.base import Losses
+from gst_cli.config.schema import EvalConfig
+from gst_cli.envs.control import ControlTask
+from gst_cli.errors import RunError
+from gst_cli.policy.actor import Actor
+from gst_cli.seeding import Source
+from gst_cli.training.progress import Progress
+from gst_cli.training.worker import Worker
+
+STEP_CAP = 10_000  # for a task with no time limit
+
+
+def play(
+    actor: Actor, task: ControlTask, episodes: int, seed: int, after_step: Callable[[], None] | None = None
+) -> list[float]:
+    """The return of each episode. A seed always gives the same starts, so scores compare like with like."""
+    seeds = seeding.generator(seed, Source.EVALUATION)
+    returns = []
+    for _ in range(episodes):
+        observation, total = task.reset(seeding.draw_seed(seeds)), 0.0
+        for _ in range(task.time_limit or STEP_CAP):
+            observation, reward, terminated, truncated = task.step(actor.act(observation[None])[0])
+            total += reward
+            if after_step:
+                after_step()
+            if terminated or truncated:
+                break
+        if not math.isfinite(total):
+            raise RunError(f"an evaluation episode's return is {total}; check the task's observations and rewards")
+        returns.append(total)
+    return returns
+
+
+class Evaluation:
+    def __init__(self, config: EvalConfig, seed: int, task: ControlTask, worker: Worker) -> None:
+        self._config = config
+        self._seed = seed
+        self._task = task
+        self._worker = worker
+        self.step: int | None = None
+        self.returns: list[float] = []
+
+    def after_update(self, progress: Progress, losses: Losses) -> None:
+        if progress.due(self._config.every_steps):
+            with progress.off_the_clock():
+                self.returns = play(self._worker.actor, self._task, self._config.episodes, self._seed)
+            self.step = progress.step
+
+    @property
+    def mean_return(self) -> float:
+        """Of the latest evaluation."""
+        return statistics.fmean(self.returns) if self.returns else math.nan
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"step": self.step, "returns": self.returns}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step, self.returns = state["step"], state["returns"]

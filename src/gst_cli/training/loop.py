@@ -1,0 +1,35 @@
+"""The loop that every algorithm runs in."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from gst_cli.algos.base import Learner, Losses
+from gst_cli.errors import RunError
+from gst_cli.training.progress import Progress
+from gst_cli.training.worker import Worker
+
+
+class Callback(Protocol):
+    def after_update(self, progress: Progress, losses: Losses) -> None: ...
+
+
+def run(
+    progress: Progress, worker: Worker, learner: Learner, callbacks: Sequence[Callback], stop: Callable[[], bool]
+) -> None:
+    while progress.step < progress.total_steps and not stop():
+        experience = worker.collect()
+        progress.advance(experience)
+        losses = learner.update(experience)
+        _require_finite(losses, progress.step)
+        for callback in callbacks:
+            callback.after_update(progress, losses)
+
+
+def _require_finite(losses: Losses, step: int) -> None:
+    for name, loss in losses.items():
+        if not math.isfinite(loss):
+            raise RunError(
+                f"{name} is {loss} at step {step}; check the task's observations and rewards, "
+                "or lower algo.learning_rate"
+            )

@@ -1,0 +1,69 @@
+"""The callback that gathers a run's figures into rows."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gst_cli.algos.base import Losses
+from gst_cli.training.compression import Compression
+from gst_cli.training.evaluation import Evaluation
+from gst_cli.training.logs import Logs, Row
+from gst_cli.training.progress import Progress
+from gst_cli.training.syncing import Syncing
+
+
+class Metrics:
+    """A row at step 0, at every interval, evaluation and phase shift, and at the end."""
+
+    def __init__(
+        self,
+        every_steps: int,
+        loss_names: Sequence[str],
+        compression: Compression,
+        syncing: Syncing,
+        evaluation: Evaluation,
+    ) -> None:
+        self.rows: list[Row] = []
+        self._every_steps = every_steps
+        self._compression = compression
+        self._syncing = syncing
+        self._evaluation = evaluation
+        self._loss_sums = dict.fromkeys(loss_names, 0.0)
+        self._loss_counts = dict.fromkeys(loss_names, 0)
+
+    def open(self, directory: Path, progress: Progress) -> None:
+        self.rows = self.rows or [self.row(progress)]
+        self._logs = Logs(directory, self.rows)
+
+    def after_update(self, progress: Progress, losses: Losses) -> None:
+        for name, loss in losses.items():
+            self._loss_sums[name] += loss
+            self._loss_counts[name] += 1
+        if progress.due(self._every_steps) or progress.step in (self._evaluation.step, self._compression.shift_step):
+            self.rows.append(self.row(progress))
+            self._logs.append(self.rows[-1])
+            for name in self._loss_sums:
+                self._loss_sums[name], self._loss_counts[name] = 0.0, 0
+
+    def row(self, progress: Progress) -> Row:
+        evaluated = self._evaluation.step == progress.step
+        return {
+            "step": progress.step,
+            "wall_seconds": round(progress.wall_seconds, 3),
+            "steps_per_second": round(progress.steps_per_second, 2),
+            "episodes": progress.episodes,
+            "episode_return": progress.score.mean,
+            "eval_return": self._evaluation.mean_return if evaluated else math.nan,
+            **self._compression.metrics(),
+            **self._syncing.metrics(),
+            **{name: self._loss_sums[name] / count if count else math.nan for name, count in self._loss_counts.items()},
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        table = {"columns": list(self.rows[0]), "rows": [list(row.values()) for row in self.rows]}
+        return {**table, "loss_sums": dict(self._loss_sums), "loss_counts": dict(self._loss_counts)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rows = [dict(zip(state["columns"], row, strict=True)) for row in state["rows"]]
+        self._loss_sums, self._loss_counts = state["loss_sums"], state["loss_counts"]

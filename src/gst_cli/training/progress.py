@@ -1,0 +1,86 @@
+"""Where a run stands: its steps, its episodes and its clock."""
+
+import contextlib
+import math
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from gst_cli.algos.base import Transition
+from gst_cli.compress.schedules import Score
+
+
+class Progress:
+    def __init__(self, total_steps: int, warmup_steps: int, window_episodes: int) -> None:
+        self.total_steps = total_steps
+        self.step = 0
+        self.episodes = 0
+        self._warmup_steps = warmup_steps
+        self._recent_returns: deque[float] = deque(maxlen=window_episodes)
+        self._open_return = 0.0
+        self._started = time.perf_counter()
+        self._training_seconds = 0.0
+        self._last_tick = self._started
+
+    def advance(self, experience: list[Transition]) -> None:
+        self._tick()
+        for transition in experience:
+            self.step += 1
+            self._open_return = transition.reward + (0 if transition.starts_episode else self._open_return)
+            if transition.terminated or transition.truncated:
+                self.episodes += 1
+                self._recent_returns.append(self._open_return)
+
+    def due(self, every_steps: int) -> bool:
+        """True at multiples of a non-zero interval, and at the last step."""
+        return self.step == self.total_steps or (every_steps > 0 and self.step % every_steps == 0)
+
+    @property
+    def score(self) -> Score:
+        """The mean return of the recent training episodes."""
+        returns = self._recent_returns
+        return Score(math.fsum(returns) / len(returns) if returns else math.nan, self.episodes)
+
+    @property
+    def wall_seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    @property
+    def steps_per_second(self) -> float:
+        """After the warm-up, with all work but evaluation counted."""
+        self._tick()
+        trained = self.step - self._warmup_steps
+        return trained / self._training_seconds if trained > 0 and self._training_seconds else math.nan
+
+    @contextlib.contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        self._tick()
+        try:
+            yield
+        finally:
+            self._last_tick = time.perf_counter()
+
+    def _tick(self) -> None:
+        now = time.perf_counter()
+        if self.step > self._warmup_steps:
+            self._training_seconds += now - self._last_tick
+        self._last_tick = now
+
+    def state_dict(self) -> dict[str, Any]:
+        self._tick()
+        return {
+            "step": self.step,
+            "episodes": self.episodes,
+            "recent_returns": list(self._recent_returns),
+            "open_return": self._open_return,
+            "wall_seconds": self.wall_seconds,
+            "training_seconds": self._training_seconds,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step, self.episodes, self._open_return = state["step"], state["episodes"], state["open_return"]
+        self._recent_returns = deque(state["recent_returns"], self._recent_returns.maxlen)
+        self._last_tick = time.perf_counter()
+        self._started = self._last_tick - state["wall_seconds"]
+        self._training_seconds = state["training_seconds"]

@@ -1,0 +1,66 @@
+"""summary.json: what a run came to."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import platform
+from importlib import metadata
+from typing import Any
+
+from gst_cli import __version__, machine
+from gst_cli.algos.base import Learner
+from gst_cli.compress import accounting
+from gst_cli.training.experiment import Experiment
+
+FORMAT_VERSION = 1
+_DEPENDENCIES = ("torch", "numpy", "numba", "gymnasium", "mujoco", "hydra-core")
+
+
+def weights_sha256(learner: Learner) -> str:
+    """Of every trained network's parameters, each after its name and shape."""
+    digest = hashlib.sha256()
+    for network, trainee in learner.trainees.items():
+        for name, parameter in trainee.network.named_parameters():
+            digest.update(f"{network}.{name}{list(parameter.shape)}".encode())
+            digest.update(parameter.numpy(force=True).tobytes())
+    return digest.hexdigest()
+
+
+def summarise(experiment: Experiment, status: str, error: str | None) -> dict[str, Any]:
+    learner, row = experiment.learner, experiment.metrics.row(experiment.progress)
+    census = accounting.census(trainee.network for trainee in learner.trainees.values())
+    figures = {
+        "format_version": FORMAT_VERSION,
+        "status": status,
+        "error": error,
+        "steps": row["step"],
+        "final_return": experiment.evaluation.mean_return,
+        "final_returns": experiment.evaluation.returns,
+        "compression_final": row["compression_ratio"],
+        **{name: row[name] for name in ("compression_avg", "compression_actor", "compression_with_masks")},
+        **{name: row[name] for name in ("sparsity", "block", "episodes", "steps_per_second", "wall_seconds")},
+        **experiment.syncing.metrics(),
+        "phase_shift_step": experiment.compression.shift_step,
+        "covered_share": census.covered_share,
+        "parameters_dense": census.dense,
+        "parameters_stored": census.nonzero,
+        "training_bytes": accounting.training_bytes(learner.trainees.values()),
+        "per_update": {
+            name: dataclasses.asdict(accounting.update_cost(learner.workloads(), skip_zeros=skip))
+            for name, skip in (("as_run", False), ("skipping_zeros", True))
+        },
+        "weights_sha256": weights_sha256(learner),
+        "processor": machine.processor(),
+        "versions": {
+            "gst-run": __version__,
+            "python": platform.python_version(),
+            **{name: metadata.version(name) for name in _DEPENDENCIES},
+        },
+    }
+    # JSON has no NaN.
+    return {name: None if isinstance(value, float) and math.isnan(value) else value for name, value in figures.items()}
+
+
+def encode(summary: dict[str, Any]) -> bytes:
+    return json.dumps(summary, indent=2, allow_nan=False).encode() + b"\n"
