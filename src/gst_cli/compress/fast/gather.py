@@ -18,4 +18,5 @@ def gather(source: np.ndarray, rows: np.ndarray, target: np.ndarray, first_colum
         out = at(target, i * target.shape[1] + first_column)
         for column in range(0, width, LANES):
             prefetch(at(ahead, column))
-            store(_load(at(row, column), 0, width - column, LANES), at(out, column), 0, width - column, LANES)
+            inside = width - column, LANES
+            store(_load(at(row, column), 0, inside), at(out, column), 0, inside)

@@ -12,6 +12,7 @@ from gst_cli.compress.fast.bases import BASES
 from gst_cli.compress.fast.matmul import matmul
 from gst_cli.compress.fast.simd import (
     LANES,
+    WHOLE,
     Pointer,
     add,
     at,
@@ -54,8 +55,8 @@ def _weight_transform(name: str, matrix: np.ndarray) -> Kernel:
     def transform(source: Pointer, source_row: int, target: Pointer, target_row: int, rows: int, columns: int) -> None:
         for row in range(rows):
             for column in range(0, columns, LANES):
-                pack = load(at(source, row * source_row + column), rows * source_row, columns - column, _ALL)
-                store(mix(pack), at(target, row * target_row + column), rows * target_row, target_row - column, _ALL)
+                pack = load(at(source, row * source_row + column), rows * source_row, (columns - column, _ALL))
+                store(mix(pack), at(target, row * target_row + column), rows * target_row, (target_row - column, _ALL))
 
     return transform
 
@@ -77,8 +78,8 @@ def _into_basis(structure: Structure) -> tuple[Kernel, Kernel]:
             return x, x_row
         for row in range(rows):
             for column in range(0, width, LANES):
-                pack = load(at(x, row * x_row + column), width, width - column, features - column)
-                store(mix(pack), at(out, row * padded + column), rows * padded, _ALL, _ALL)
+                pack = load(at(x, row * x_row + column), width, (width - column, features - column))
+                store(mix(pack), at(out, row * padded + column), rows * padded, WHOLE)
         return out, padded
 
     return _weight_transform(structure.name, basis.weights), transform_inputs
@@ -91,10 +92,10 @@ def forward_to_scalar(
     """A dense layer with one output, such as a critic's last, has no columns to vectorise over: use dot products."""
     rows, x_row = x.shape
     for row in range(rows):
-        total = _load_one(at(x, 0), 0, 0, 0)
+        total = _load_one(at(x, 0), 0, (0, 0))
         for column in range(0, features, LANES):
-            inputs = _load_one(at(x, row * x_row + column), 0, features - column, _ALL)
-            total = add(total, multiply(inputs, _load_one(at(values, column), 0, features - column, _ALL)))
+            inputs = _load_one(at(x, row * x_row + column), 0, (features - column, _ALL))
+            total = add(total, multiply(inputs, _load_one(at(values, column), 0, (features - column, _ALL))))
         result = lane_sum(total) + bias[0]
         y[row, 0] = 0 if relu and result <= 0 else result
 
@@ -132,12 +133,12 @@ def forward_kernel(structure: Structure) -> Kernel:
                 )
             for row in range(rows):
                 for column in range(0, out_width, LANES):
-                    in_slice, in_all = out_width - column, out_features - column
-                    pack = mix(load_components(at(y_hat, row * out_row + column), rows * out_row, _ALL, _ALL))
-                    pack = add(pack, load_slices(at(bias, column), out_width, in_slice, in_all))
+                    inside = out_width - column, out_features - column
+                    pack = mix(load_components(at(y_hat, row * out_row + column), rows * out_row, WHOLE))
+                    pack = add(pack, load_slices(at(bias, column), out_width, inside))
                     if relu:
                         pack = gate(pack, pack)
-                    store(pack, at(y, (first + row) * out_features + column), out_width, in_slice, in_all)
+                    store(pack, at(y, (first + row) * out_features + column), out_width, inside)
         keep_alive(scratch)
 
     return forward
@@ -155,13 +156,13 @@ def _gradient_transform(structure: Structure) -> Kernel:
         features, padded = len(dbias), _padded(width)
         for row in range(rows):
             for column in range(0, width, LANES):
-                in_slice, in_all = width - column, features - column
-                pack = load(at(dy, row * dy_row + column), width, in_slice, in_all)
+                inside = width - column, features - column
+                pack = load(at(dy, row * dy_row + column), width, inside)
                 if relu:
-                    pack = gate(pack, load(at(y, row * features + column), width, in_slice, in_all))
-                total = add(pack, load(at(dbias, column), width, in_slice, in_all))
-                store(total, at(dbias, column), width, in_slice, in_all)
-                store(mix(pack), at(out, row * padded + column), rows * padded, _ALL, _ALL)
+                    pack = gate(pack, load(at(y, row * features + column), width, inside))
+                total = add(pack, load(at(dbias, column), width, inside))
+                store(total, at(dbias, column), width, inside)
+                store(mix(pack), at(out, row * padded + column), rows * padded, WHOLE)
 
     return transform_gradient
 
@@ -244,8 +245,8 @@ def backward_kernel(structure: Structure) -> Kernel:
                     )
                 for row in range(rows):
                     for column in range(0, columns, LANES):
-                        pack = mix(load_components(at(x_space, row * dx_row + column), rows * dx_row, _ALL, _ALL))
-                        store(pack, at(dx, (first + row) * block * columns + column), columns, columns - column, _ALL)
+                        pack = mix(load_components(at(x_space, row * dx_row + column), rows * dx_row, WHOLE))
+                        store(pack, at(dx, (first + row) * block * columns + column), columns, (columns - column, _ALL))
         if dvalues.size and to_scalar:
             restore_weights(dw_hat, in_width, at(dvalues, 0), in_width, _ONE, in_width)
         elif dvalues.size:

@@ -23,6 +23,7 @@ VECTOR = ir.VectorType(ir.FloatType(), LANES)
 ZERO = ir.Constant(VECTOR, None)
 POINTER = types.CPointer(types.float32)
 Pointer = Any
+WHOLE = ()  # as the bounds of a load or a store: every lane is there
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -80,8 +81,12 @@ def _each_vector(
     builder: ir.IRBuilder, count: int, args: Sequence[ir.Value], access: Callable[[int, ir.Value, Any], None]
 ) -> None:
     """Emit `access(number, address, mask)` for a pack's vectors. Only a ragged pack pays for masks."""
-    pointer, *bounds = args
+    pointer, bounds = args[0], [args[1], *cgutils.unpack_tuple(builder, args[2])]
     addresses = [offset(builder, pointer, bounds[0], number) for number in range(count)]
+    if len(bounds) == 1:
+        for number, address in enumerate(addresses):
+            access(number, address, None)
+        return
     is_whole = builder.icmp_signed(">=", _lanes_inside(builder, count - 1, *bounds), _INT64(LANES))
     with builder.if_else(is_whole, likely=True) as (whole, ragged):
         with whole:
@@ -92,11 +97,15 @@ def _each_vector(
                 access(number, address, _mask(builder, _lanes_inside(builder, number, *bounds)))
 
 
+def _bounds(given: Any) -> Any:
+    return types.UniTuple(types.int64, 2) if len(given) else given
+
+
 def loader(count: int) -> Kernel:
-    """`load(pointer, stride, in_slice, in_row)`: lanes past the floats left in the slice or the row read as zero."""
+    """`load(pointer, stride, left)`. `left` is WHOLE, or the floats left in (the slice, the row); others read as 0."""
 
     @intrinsic
-    def load(_: Any, pointer: Any, stride: Any, in_slice: Any, in_row: Any) -> Any:
+    def load(_: Any, pointer: Any, stride: Any, left: Any) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
             slots = [cgutils.alloca_once(builder, VECTOR) for _ in range(count)]
 
@@ -110,13 +119,13 @@ def loader(count: int) -> Kernel:
             _each_vector(builder, count, args, access)
             return cgutils.pack_array(builder, [builder.load(slot) for slot in slots])
 
-        return Pack(count)(POINTER, types.int64, types.int64, types.int64), emit
+        return Pack(count)(POINTER, types.int64, _bounds(left)), emit
 
     return load
 
 
 @intrinsic
-def store(_: Any, pack: Any, pointer: Any, stride: Any, in_slice: Any, in_row: Any) -> Any:
+def store(_: Any, pack: Any, pointer: Any, stride: Any, left: Any) -> Any:
     """The reverse of a load: lanes past the end of the slice or the row are not written."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
@@ -131,7 +140,7 @@ def store(_: Any, pack: Any, pointer: Any, stride: Any, in_slice: Any, in_row: A
 
         _each_vector(builder, pack.count, args[1:], access)
 
-    return types.void(pack, POINTER, types.int64, types.int64, types.int64), emit
+    return types.void(pack, POINTER, types.int64, _bounds(left)), emit
 
 
 def _scaled(builder: ir.IRBuilder, vector: ir.Value, scale: float) -> ir.Value:
