@@ -49,7 +49,7 @@ def _prepare_training(args: argparse.Namespace) -> list[str]:
 
 def _dispatch(argv: list[str]) -> None:
     parser = get_args_parser()
-    parser.error = _refuse  # type: ignore[method-assign, assignment]
+    parser.error = _refuse  # type: ignore[method-assign]
     if "--version" in argv:
         print(f"gst-run {__version__}")
         return

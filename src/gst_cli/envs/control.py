@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
+import mujoco
 import numpy as np
 
 from gst_cli.errors import InputError
@@ -18,9 +19,17 @@ class Outcome(NamedTuple):
     truncated: bool
 
 
+def _mujoco_warning(message: str) -> None:
+    """Gymnasium's own HalfCheetah uses a deprecated attribute, about which a user can do nothing."""
+    if "deprecated" not in message:
+        print(f"MuJoCo: {message}", file=sys.stderr)
+
+
 def _make(env_id: str, options: dict[str, Any]) -> gymnasium.Env:
     if ":" in env_id and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # a console script does not look for modules in the current folder
+    if mujoco.get_mju_user_warning() is None:  # MuJoCo's own handler leaves a log file in the current folder
+        mujoco.set_mju_user_warning(_mujoco_warning)
     try:
         return gymnasium.make(env_id, **options)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError, OSError) as error:

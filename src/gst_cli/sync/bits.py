@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import zlib
 from collections.abc import Mapping
 
@@ -17,6 +18,8 @@ Layout = tuple[tuple[str, str, tuple[int, ...]], ...]  # name, dtype and shape, 
 
 HASH_BYTES = 16
 MAX_LAYOUT_BYTES = 1 << 24
+_MAX_DIMENSIONS = 32
+_MAX_ELEMENTS = 1 << 48
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -69,7 +72,8 @@ def decode_layout(data: memoryview) -> Layout:
     except (zlib.error, ValueError, TypeError, RecursionError) as error:
         raise PatchError("the message's list of tensors is malformed or too long") from error
     for name, dtype, shape in layout:
-        if not (type(name) is type(dtype) is str and all(type(size) is int and 0 <= size < 2**63 for size in shape)):
+        well_typed = type(name) is type(dtype) is str and all(type(size) is int and size >= 0 for size in shape)
+        if not well_typed or len(shape) > _MAX_DIMENSIONS or math.prod(filter(None, shape)) > _MAX_ELEMENTS:
             raise PatchError("the message's list of tensors is malformed")
     return layout
 

@@ -46,7 +46,7 @@ def _read_gaps(data: np.ndarray, size: int, positions: np.ndarray) -> int:
     """Gives the number of positions, or −1 if one is malformed or not below `size`."""
     count, expected, gap, shift = 0, 0, 0, 0
     for byte in data:
-        gap |= np.int64(byte & 0x7F) << shift
+        gap |= (byte & 0x7F) << shift
         shift += 7
         if shift > 56 or gap >= size - expected:
             return -1

@@ -1,0 +1,31 @@
+"""Print one CSV row for each run below the given folders, for results/."""
+
+import argparse
+import csv
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import yaml
+
+FIELDS = ("status", "steps", "final_return", "compression_avg", "compression_final", "sync_bytes", "sync_bytes_dense")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--commit", required=True, help="the commit that made the runs")
+    parser.add_argument("folders", nargs="+", type=Path)
+    args = parser.parse_args()
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(("command", "commit", *FIELDS, "weights_sha256"))
+    for folder in args.folders:
+        for path in sorted(folder.rglob("summary.json")):
+            summary = json.loads(path.read_text())
+            words = yaml.safe_load((path.parent / ".hydra" / "overrides.yaml").read_text())
+            figures = (summary[field] for field in (*FIELDS, "weights_sha256"))
+            writer.writerow((shlex.join(["gst-run", *words]), args.commit, *figures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+import re
+
+import pytest
+
+from gst_cli.config import checks, compose
+from gst_cli.errors import InputError
+from harness import TESTS
+
+
+def test_numbers_and_names_work_as_meant():
+    config = compose.load("steps=1e6", "gst.block=4.0", "env=Humanoid", "algo=TD3", "sync=None", "sync.dtype=FP32")
+    assert config == compose.load("steps=1_000_000", "gst.block=4", "env=humanoid", "sync=none", "sync.dtype=fp32")
+    assert (type(config.steps), type(config.gst.block), config.env.id) == (int, int, "Humanoid-v5")
+
+
+def test_user_wins_over_the_preset_and_the_preset_over_the_default():
+    rates = [("env=hopper",), ("env=halfcheetah",), ("algo.learning_rate=5e-4", "env=halfcheetah")]
+    assert [compose.load(*words).algo.learning_rate for words in rates] == [3e-4, 1e-3, 5e-4]
+
+
+def test_standard_cubic_timetable_runs_from_20_to_80_percent():
+    assert compose.load("gst=iterative", "steps=1000").pruning_steps == (200, 800)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("env=humaniod", "did you mean humanoid"),
+        ("env=Swimmer-v5", "env=gym env.id=Swimmer-v5"),
+        ("gst.blok=4", "did you mean gst.block"),
+        ("+gst.blok=4", "did you mean gst.block"),
+        ("batch_size=4", "did you mean algo.batch_size"),
+        ("gst.conversion=projektion", "did you mean projection"),
+        ("gst.block=3", "gst.block=3 is not valid: it must be one of 1, 2, 4, 8, 16"),
+        ("gst.block=true", "must be a number"),
+        ("gst.s_shift=2", "gst.s_shift=2 is not valid: it must be less than or equal to 1"),
+        ("gst.s_shift=nan", "gst.s_shift=nan"),
+        ("gst.layers.first=maybe", "auto, true or false"),
+        ("gst.conversion=projection gst.block=2", "gst.conversion=projection needs gst.block=4, got 2"),
+        ("gst=iterative gst.prune.start_step=1e6", "must come before gst.prune.end_step"),
+        ("steps=1.5", "steps=1.5"),
+        ("steps=0", "steps=0"),
+        ("steps=", "steps="),
+        ("steps", "key=value"),
+        ("steps=${nowhere}", "nowhere"),
+        ("steps=???", "steps"),
+        ("~steps", "lacks steps"),
+        ("seed=0,1", "add -m"),
+        ("algo.hidden_sizes=256", "[256,256]"),
+        ("algo.hidden_sizes=[0]", "algo.hidden_sizes"),
+        ("device=gpu", "cpu, cuda or cuda:N"),
+        ("device=cuda:99", "use device=cpu"),
+        ("env=gym", "env=gym env.id="),
+        ("env=gym env.id=Humanoid-v99", "Humanoid-v99 cannot be made"),
+        ("env=gym env.id=nowhere:Task-v0", "nowhere"),
+        ("env=gym env.id=(é", "\"env.id='(é'\""),
+        ("env=gym env.id=toys:Unbounded-v0", "bounded actions"),
+        ("env=pendulum env.kwargs.g=1", "+env.kwargs.g=1"),
+        ("env=pendulum +env.kwargs.gee=1", "gee"),
+        ("env=cartpole algo=td3", "algo=td3 needs continuous actions"),
+        ("env=humanoid algo.buffer_size=1e11", "algo.buffer_size=100000000000 needs 147,300.0 GB"),
+        ("algo.hidden_sizes=[1e7,1e7]", "narrower"),
+        ("algo.batch_size=1e12", "smaller batch"),
+    ],
+)
+def test_bad_config_names_the_cause_and_the_fix(words, message):
+    with pytest.raises(InputError, match=re.escape(message)) as error:
+        checks.check_feasible(compose.load(*words.split()))
+    assert "\n" not in str(error.value)
+
+
+def test_baseline_says_that_it_ignores_the_block():
+    assert "ignores gst.block=2" in next(checks.notices(compose.load("gst=dense", "gst.block=2")))
+    assert not list(checks.notices(compose.load()))
+
+
+def test_every_key_is_documented():
+    page = (TESTS.parent / "docs" / "config.md").read_text()
+    keys = list(checks.keys())
+    leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
+    assert [key for key in leaves if f"`{key}`" not in page] == []

@@ -1,0 +1,77 @@
+"""Small runs, in this process or as the real command."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from gst_cli.config import compose
+from gst_cli.training import loop, run
+from gst_cli.training.experiment import Experiment
+
+TESTS = Path(__file__).parent
+SMALL = (
+    "env=pendulum",
+    "env.max_episode_steps=20",
+    "steps=400",
+    "algo.warmup_steps=100",
+    "algo.hidden_sizes=[32,30]",
+    "algo.batch_size=32",
+    "algo.buffer_size=1000",
+    "eval.episodes=2",
+    "log.every_steps=50",
+    "gst.prune.every_steps=20",
+    "gst.prune.step=0.1",
+)
+# Prunes on a timetable, so that the shift is sure to come, at step 140.
+SHIFTING = ("gst.prune.schedule=cubic", "gst.prune.start_step=100", "gst.prune.end_step=300", "gst.s_shift=0.3")
+CLOCKS = ("wall_seconds", "steps_per_second")
+
+
+def toy(name):
+    return "env=gym", f"env.id=toys:{name}-v0", "env.max_episode_steps=null"
+
+
+def small(*words):
+    """SMALL, with `words` replacing its settings."""
+    return list({word.partition("=")[0]: word for word in (*SMALL, *words)}.values())
+
+
+def experiment(*words):
+    return Experiment(compose.load(*small(*words)))
+
+
+def advance(trial, steps, *extra_callbacks):
+    end = trial.progress.step + steps
+    callbacks = [trial.compression, trial.syncing, *extra_callbacks]
+    loop.run(trial.progress, trial.worker, trial.learner, callbacks, lambda: trial.progress.step >= end)
+    return trial
+
+
+def train(folder, *words):
+    folder.mkdir(parents=True, exist_ok=True)
+    run.train(compose.load(*small(*words)), folder)
+    return summary(folder)
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def rows(folder, *, clocks=True):
+    with (folder / "metrics.csv").open(newline="") as file:
+        return [{key: row[key] for key in row if clocks or key not in CLOCKS} for row in csv.DictReader(file)]
+
+
+def start(*words, cwd, **options):
+    command = [str(Path(sys.executable).with_name("gst-run")), *map(str, words)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, cwd=cwd, text=True, env=os.environ | {"PYTHONPATH": str(TESTS)}, **pipes | options)
+
+
+def gst_run(*words, cwd):
+    process = start(*words, cwd=cwd)
+    out, err = process.communicate(timeout=300)
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)

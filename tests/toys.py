@@ -1,0 +1,63 @@
+"""Tasks with known answers. `env.id=toys:NAME` finds them."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gymnasium.Env):
+    """Shows [episode's tag, steps taken] and pays the action it was given, which must lie in [2, 6]."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = spaces.Box(2, 6, (1,), np.float32)
+
+    def __init__(self, terminate_at=None, nan_after=None):
+        self.terminate_at, self.nan_after = terminate_at, nan_after
+        self.state = np.zeros(2)  # one array, reused, as some real tasks do
+        self.total_steps = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state[:] = self.np_random.random(), 0
+        return self.state, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.state[1] += 1
+        self.total_steps += 1
+        reward = np.nan if self.nan_after and self.total_steps > self.nan_after else float(action[0])
+        return self.state, reward, self.state[1] == self.terminate_at, False, {}
+
+
+class Constant(Counter):
+    """Pays 1 in a state that never changes, so Q = 1 / (1 − γ) if only a time limit ends episodes."""
+
+    def step(self, action):
+        _, _, terminated, _, _ = super().step(action)
+        return np.zeros(2), 1.0, terminated, False, {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(2), {}
+
+
+class Nested(gymnasium.Env):
+    observation_space = spaces.Dict({"a": spaces.Box(0, 1, (2, 2)), "b": spaces.Discrete(3)})
+    action_space = spaces.Box(-1, 3, (2, 3), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return {"a": np.full((2, 2), 0.5, np.float32), "b": 1}, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.reset()[0], float(action.sum()), False, False, {}
+
+
+class Unbounded(Counter):
+    action_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+
+
+for task in (Counter, Constant, Nested, Unbounded):
+    gymnasium.register(f"{task.__name__}-v0", task, max_episode_steps=5, disable_env_checker=True)
+gymnasium.register("Endless-v0", Counter, disable_env_checker=True)
