@@ -48,6 +48,9 @@ eval:
 log:
   every_steps: 1000
 
+checkpoint:
+  every_steps: 10_000
+
 hydra:
   job:
     name: gst-run
@@ -63,6 +66,9 @@ hydra:
 
         gst-run env=humanoid algo=td3 gst.block=4    train
         gst-run -m gst.block=2,4 seed=0,1,2          sweep
+        gst-run resume=RUN_DIR [steps=N]             continue a run
+        gst-run command=eval path=RUN_DIR_OR_POLICY  score a policy [eval.episodes=N seed=N eval.video=true]
+        gst-run command=export path=RUN_DIR          write ONNX and plain safetensors
 
       == Groups (choose with group=option) ==
       $APP_CONFIG_GROUPS

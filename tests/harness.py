@@ -7,9 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+from hypothesis import strategies as st
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from gst_cli.commands import resume as resume_command
 from gst_cli.config import compose
 from gst_cli.training import loop, run
 from gst_cli.training.experiment import Experiment
+from gst_cli.training.signals import StopRequest
 
 TESTS = Path(__file__).parent
 SMALL = (
@@ -27,7 +32,7 @@ SMALL = (
 )
 # Prunes on a timetable, so that the shift is sure to come, at step 140.
 SHIFTING = ("gst.prune.schedule=cubic", "gst.prune.start_step=100", "gst.prune.end_step=300", "gst.s_shift=0.3")
-CLOCKS = ("wall_seconds", "steps_per_second")
+CLOCKS = ("wall_seconds", "steps_per_second", "checkpoint_seconds")
 
 
 def toy(name):
@@ -52,8 +57,34 @@ def advance(trial, steps, *extra_callbacks):
 
 def train(folder, *words):
     folder.mkdir(parents=True, exist_ok=True)
-    run.train(compose.load(*small(*words)), folder)
+    run.train(compose.load(*small(*words)), folder, StopRequest())
     return summary(folder)
+
+
+def resume(folder, *words):
+    resume_command.main([f"resume={folder}", *words])
+    return summary(folder)
+
+
+def outcome(folder):
+    """All that a run leaves, but for clock times."""
+    figures = {key: value for key, value in summary(folder).items() if key not in CLOCKS}
+    events = EventAccumulator(str(folder / "tensorboard"), purge_orphaned_data=False).Reload()
+    tags = set(events.Tags()["scalars"]) - set(CLOCKS)
+    scalars = {tag: [(event.step, event.value) for event in events.Scalars(tag)] for tag in tags}
+    return figures, rows(folder, clocks=False), scalars, (folder / "policy.gst").read_bytes()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def damage(data, draw):
+    """`data` cut short, with one byte altered, or with bytes added."""
+    position, kind = draw(st.integers(0, len(data) - 1)), draw(st.sampled_from(["cut", "alter", "extend"]))
+    if kind == "alter":
+        return data[:position] + bytes([data[position] ^ draw(st.integers(1, 255))]) + data[position + 1 :]
+    return data[:position] if kind == "cut" else data + draw(st.binary(min_size=1))
 
 
 def summary(folder):

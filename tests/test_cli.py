@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from harness import TESTS, gst_run, small, start, summary, train
+from harness import TESTS, contents, gst_run, small, start, summary, train
 
 
 def test_run_shows_its_layers_progress_and_summary(tmp_path):
@@ -20,11 +20,11 @@ def test_run_shows_its_layers_progress_and_summary(tmp_path):
     assert {".hydra", "metrics.csv", "tensorboard", "curves.png", "summary.json"} <= {p.name for p in folder.iterdir()}
     assert summary(folder)["weights_sha256"] == train(tmp_path / "again")["weights_sha256"]
 
-    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    before = contents(folder)
     second = gst_run(*small("seed=1"), f"hydra.run.dir={folder}", cwd=tmp_path)
     assert second.returncode == 2
     assert "already holds a run" in second.stderr
-    assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
+    assert contents(folder) == before
 
 
 def test_terminal_gets_a_bar(tmp_path, monkeypatch):
@@ -33,7 +33,7 @@ def test_terminal_gets_a_bar(tmp_path, monkeypatch):
     process = start(*small(), cwd=tmp_path, stdout=theirs)
     os.close(theirs)
     screen = b""
-    with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+    with contextlib.suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
         while chunk := terminal.read(4096):
             screen += chunk
     process.communicate()
@@ -63,7 +63,7 @@ def test_bad_input_exits_2_with_one_line_and_leaves_nothing(tmp_path, words, mes
 
 
 def test_checking_a_config_does_not_wait_for_pytorch():
-    code = "import sys, gst_cli.cli as cli; cli.checks.check_feasible(cli.compose.load()); sys.exit('torch' in sys.modules)"
+    code = "import sys, gst_cli.cli as c; c.checks.check_feasible(c.compose.load()); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

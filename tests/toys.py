@@ -54,10 +54,18 @@ class Nested(gymnasium.Env):
         return self.reset()[0], float(action.sum()), False, False, {}
 
 
+class Drifting(Counter):
+    """Its reward depends on earlier episodes, which no replay of the latest one brings back."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.total_steps, *rest
+
+
 class Unbounded(Counter):
     action_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 
 
-for task in (Counter, Constant, Nested, Unbounded):
+for task in (Counter, Constant, Nested, Drifting, Unbounded):
     gymnasium.register(f"{task.__name__}-v0", task, max_episode_steps=5, disable_env_checker=True)
 gymnasium.register("Endless-v0", Counter, disable_env_checker=True)

@@ -1,6 +1,7 @@
 """The `gst-run` command. It checks everything it can before Hydra makes a folder or PyTorch is imported."""
 
 import argparse
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -14,15 +15,22 @@ from omegaconf import DictConfig
 
 from gst_cli import __version__
 from gst_cli.config import checks, compose, overrides
-from gst_cli.errors import InputError, Interrupted, RunError
+from gst_cli.errors import InputError, Interrupted, RunError, suggest
 from gst_cli.training import folder
+from gst_cli.training.signals import StopRequest
+
+_COMMANDS = {"eval": "evaluate", "export": "export"}
 
 
 @hydra.main(config_path=str(compose.CONF_DIR), config_name="config", version_base=compose.HYDRA_VERSION)
 def _job(composed: DictConfig) -> float:
-    from gst_cli.training.run import train
+    config, directory = compose.to_config(composed), Path(HydraConfig.get().runtime.output_dir)
+    with folder.lock(directory), StopRequest() as stop:
+        if (directory / folder.METRICS).exists():
+            raise InputError(f"{directory} already holds a run; give each job its own hydra.sweep.subdir")
+        from gst_cli.training import run
 
-    return train(compose.to_config(composed), Path(HydraConfig.get().runtime.output_dir))
+        return run.train(config, directory, stop)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -40,11 +48,24 @@ def _prepare_training(args: argparse.Namespace) -> list[str]:
         return words
     sweep = sweep or composed.hydra.mode == RunMode.MULTIRUN
     directory = compose.output_dir(composed, sweep=sweep)
-    for config in composer.jobs(parsed, composed) if sweep else [compose.to_config(composed)]:
+    configs = composer.jobs(parsed, composed) if sweep else [compose.to_config(composed)]
+    for config in configs:
         checks.check_feasible(config)
-    folder.claim(directory, sweep=sweep)
+    folder.claim(directory, None if sweep else configs[0])
     # The name may hold the time, so Hydra is given the very folder that was claimed.
     return [*words, str(overrides.parse(f"hydra.{'sweep' if sweep else 'run'}.dir={directory}").input_line)]
+
+
+def _take_command(args: argparse.Namespace) -> str | None:
+    """Remove `command=` from the overrides. Gives the module in `commands` that is to run, or None to train."""
+    chosen = [word for word in args.overrides if word.startswith("command=")]
+    args.overrides = [word for word in args.overrides if word not in chosen]
+    name = chosen[-1].partition("=")[2].lower() if chosen else "train"
+    if name in _COMMANDS:
+        return _COMMANDS[name]
+    if name != "train":
+        raise InputError(f"{chosen[-1]} is not known; {suggest(name, ['train', *_COMMANDS])}")
+    return "resume" if any(word.startswith("resume=") for word in args.overrides) else None
 
 
 def _dispatch(argv: list[str]) -> None:
@@ -57,8 +78,17 @@ def _dispatch(argv: list[str]) -> None:
     if args.config_path is not None:
         raise InputError("--config-path would hide the built-in config; add your folder with --config-dir")
     compose.register_resolvers()
-    if not (args.help or args.hydra_help or args.shell_completion):
-        argv = [*_prepare_training(args), *(word for word in argv if word not in args.overrides)]
+    flags = [word for word in argv if word not in args.overrides]
+    command = _take_command(args)
+    if args.help or args.hydra_help or args.shell_completion:
+        argv = flags if command else [*args.overrides, *flags]
+    elif command and flags:
+        raise InputError(f"{flags[0]} is only for starting a run or a sweep")
+    elif command:
+        importlib.import_module(f"gst_cli.commands.{command}").main(args.overrides)
+        return
+    else:
+        argv = [*_prepare_training(args), *flags]
     sys.argv[1:] = argv
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra would catch a job's error and exit by itself
     _job()
@@ -67,7 +97,7 @@ def _dispatch(argv: list[str]) -> None:
 def main() -> None:
     try:
         _dispatch(sys.argv[1:])
-    except (InputError, RunError) as error:
+    except (InputError, RunError, OSError) as error:
         print(f"gst-run: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except Interrupted as interruption:

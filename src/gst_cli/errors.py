@@ -1,7 +1,11 @@
-"""The failures that end a command with one message instead of a traceback."""
+"""Messages to the user: notices, and the failures that end a command without a traceback."""
 
 import difflib
+import importlib
+import shlex
+import sys
 from collections.abc import Iterable
+from types import ModuleType
 
 
 class InputError(ValueError):
@@ -25,3 +29,16 @@ def suggest(given: str, valid: Iterable[str]) -> str:
     names = sorted(valid)
     near = difflib.get_close_matches(given.lower(), names, n=3, cutoff=0.65)
     return f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(names)}"
+
+
+def notify(message: str) -> None:
+    print(f"note: {message}", file=sys.stderr, flush=True)
+
+
+def require(module: str, purpose: str, package: str | None = None) -> ModuleType:
+    """Import a module that comes with an extra."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        command = shlex.join([sys.executable, "-m", "pip", "install", package or module])
+        raise InputError(f"{purpose} needs {package or module}; install it with: {command}") from error

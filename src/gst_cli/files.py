@@ -1,16 +1,57 @@
-"""Writing a file so that it is either whole or absent."""
+"""Writing files so that they are whole or absent, and reading files that may be neither."""
 
 import os
 from pathlib import Path
 
+from gst_cli.errors import InputError
+
+TEMPORARY = ".*.tmp"
+
+
+class DamagedFileError(InputError):
+    """A file is truncated, altered or oversized."""
+
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(f"{path} is damaged: {problem}")
+
+
+def check_version(path: Path, found: object, newest: int) -> None:
+    if type(found) is not int or found < 1:
+        raise DamagedFileError(path, "it has no format version")
+    if found > newest:
+        raise InputError(f"{path} has format version {found}, but this gst-run reads up to {newest}; upgrade gst-run")
+
+
+def temporary_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}.tmp")
+
+
+def rename_durably(source: Path, target: Path) -> None:
+    source.replace(target)
+    if os.name == "posix":
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
 
 def write_atomically(path: Path, data: bytes) -> None:
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    temporary = temporary_name(path)
     try:
         with temporary.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+        rename_durably(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def read_at_most(path: Path, limit: int) -> bytes:
+    """The whole file, whose size is checked before any of it is read."""
+    if not path.is_file():
+        raise DamagedFileError(path, "it is missing")
+    if (size := path.stat().st_size) > limit:
+        raise DamagedFileError(path, f"it has {size:,} bytes, where at most {limit:,} are expected")
+    return path.read_bytes()

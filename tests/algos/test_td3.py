@@ -8,6 +8,7 @@ from gst_cli import seeding
 from gst_cli.algos.td3 import td_target
 from gst_cli.config import compose
 from gst_cli.training import run
+from gst_cli.training.signals import StopRequest
 from harness import advance, experiment, summary, toy
 
 
@@ -95,7 +96,9 @@ def test_normaliser_reaches_the_worker_unrounded():
 
 def test_pendulum_is_solved_with_blocks_of_four(tmp_path):
     """A random policy scores about −1200."""
-    run.train(compose.load("env=pendulum", "gst.block=4", "steps=10_000", "eval.every_steps=0"), tmp_path)
+    run.train(
+        compose.load("env=pendulum", "gst.block=4", "steps=10_000", "eval.every_steps=0"), tmp_path, StopRequest()
+    )
     result = summary(tmp_path)
     assert result["final_return"] > -250
     assert result["block"] == 4

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from gst_cli.sync import PatchError, apply_patch, encode_patch, wire
 from gst_cli.sync.protocol import NonFiniteWeightsError, Publisher, Receiver
-from harness import TESTS
+from harness import TESTS, damage
 
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float8_e4m3fn]
 DTYPES += [torch.bfloat16, torch.float16, torch.float32, torch.float64, torch.complex64, torch.complex128]
@@ -86,14 +86,9 @@ def test_patch_size_follows_the_changes(changed, most_bytes):
 @given(st.data())
 def test_damaged_patch_is_refused_and_changes_nothing(data):
     old, new = sample()
-    before, patch = raw(old), bytearray(encode_patch(old, new))
-    position = data.draw(st.integers(0, len(patch) - 1))
-    if data.draw(st.booleans()):
-        del patch[position:]
-    else:
-        patch[position] ^= data.draw(st.integers(1, 255))
+    before, patch = raw(old), damage(encode_patch(old, new), data.draw)
     with pytest.raises(PatchError):
-        apply_patch(old, bytes(patch))
+        apply_patch(old, patch)
     assert raw(old) == before
 
 

@@ -87,6 +87,7 @@ class MLP(nn.Module):
         sizes: Sequence[int],
         structures: Sequence[Structure | None],
         *,
+        masks: bool = True,
         fast_path: bool = True,
         generator: torch.Generator | None = None,
     ) -> None:
@@ -94,7 +95,7 @@ class MLP(nn.Module):
         self.fast_path = fast_path
         # A plain list beside the registered modules: going through nn.ModuleList costs microseconds per call.
         self.layers = [
-            TiedLinear(inputs, outputs, structure or DENSE, covered=structure is not None, generator=generator)
+            TiedLinear(inputs, outputs, structure or DENSE, covered=masks and bool(structure), generator=generator)
             for (inputs, outputs), structure in zip(pairwise(sizes), structures, strict=True)
         ]
         for number, layer in enumerate(self.layers):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -15,7 +15,7 @@ from gst_cli.envs.control import ControlTask
 from gst_cli.errors import InputError, suggest
 from gst_cli.spaces import Spaces
 
-_SCHEMA = TypeAdapter(Config)
+Schema = TypeVar("Schema")
 
 
 def keys(section: Any = Config, prefix: str = "") -> Iterator[str]:
@@ -33,12 +33,16 @@ def unknown_key(key: str) -> InputError:
     return InputError(f"{key} is not a config key; {advice}")
 
 
-def parse(values: Mapping[str, Any]) -> Config:
-    """The checks that need nothing but the values."""
+def validate(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
     try:
-        config = _SCHEMA.validate_python(values)
+        return TypeAdapter(schema).validate_python(values)
     except ValidationError as error:
         raise _explain(error.errors()[0]) from None
+
+
+def parse(values: Mapping[str, Any]) -> Config:
+    """The checks that need nothing but the values."""
+    config = validate(Config, values)
     gst = config.gst
     if gst.ties and gst.block != 4 and gst.conversion not in ("auto", "release"):
         raise InputError(f"gst.conversion={gst.conversion} needs gst.block=4, got {gst.block}")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue
 from pydantic.dataclasses import dataclass
 
 from gst_cli.compress.structures import BLOCK_SIZES, CONVERSIONS
@@ -67,7 +67,7 @@ Rate = Annotated[float, Field(gt=0, le=1), _NUMBER]
 class EnvConfig:
     id: str
     max_episode_steps: Count | None
-    kwargs: dict[str, Any]
+    kwargs: dict[str, JsonValue]
 
     @property
     def options(self) -> dict[str, Any]:
@@ -147,6 +147,11 @@ class LogConfig:
 
 
 @dataclass(frozen=True, config=_STRICT)
+class CheckpointConfig:
+    every_steps: Whole
+
+
+@dataclass(frozen=True, config=_STRICT)
 class Config:
     steps: Count
     seed: Whole
@@ -161,6 +166,7 @@ class Config:
     sync: SyncConfig
     eval: EvalConfig
     log: LogConfig
+    checkpoint: CheckpointConfig
 
     @property
     def pruning_steps(self) -> tuple[int, int]:

@@ -45,9 +45,7 @@ class Actor(nn.Module):
     def blank(cls, architecture: Architecture, *, fast_path: bool = True) -> "Actor":
         """A copy that only acts, waiting for `load_weights`. It needs no masks: pruned values arrive as zeros."""
         structures = [STRUCTURES[name] for name in architecture.structures]
-        body = MLP(architecture.sizes, structures, fast_path=fast_path, generator=torch.Generator())
-        for layer in body.layers:
-            layer.mask = None
+        body = MLP(architecture.sizes, structures, masks=False, fast_path=fast_path, generator=torch.Generator())
         return cls(body, Normalizer(architecture.sizes[0]) if architecture.normalized else None).requires_grad_(False)
 
     @property

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import shlex
 import sys
 import time
 from pathlib import Path
@@ -23,10 +24,6 @@ _BAR_SECONDS, _LINE_SECONDS = 0.25, 10.0
 
 def _console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
-
-
-def notify(message: str) -> None:
-    print(f"note: {message}", file=sys.stderr, flush=True)
 
 
 def show_layers(title: str, learner: Learner, directory: Path) -> None:
@@ -59,6 +56,8 @@ def show_summary(summary: dict[str, Any], directory: Path) -> None:
         "sync": f"{filesize.decimal(sent)}, {dense / sent:.1f}x below dense fp32" if sent else "none",
         "folder": directory,
     }
+    if summary["status"] == "interrupted":
+        lines["go on with"] = shlex.join(["gst-run", f"resume={directory}"])
     print("", *(f"{name:<12}{text}" for name, text in lines.items()), sep="\n", flush=True)
 
 

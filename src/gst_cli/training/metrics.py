@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from gst_cli.algos.base import Losses
 from gst_cli.training.compression import Compression
 from gst_cli.training.evaluation import Evaluation
@@ -61,9 +63,17 @@ class Metrics:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        table = {"columns": list(self.rows[0]), "rows": [list(row.values()) for row in self.rows]}
-        return {**table, "loss_sums": dict(self._loss_sums), "loss_counts": dict(self._loss_counts)}
+        return {
+            "is_whole": {name: isinstance(value, int) for name, value in self.rows[0].items()},
+            "rows": torch.tensor([list(row.values()) for row in self.rows], dtype=torch.float64),
+            "loss_sums": dict(self._loss_sums),
+            "loss_counts": dict(self._loss_counts),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rows = [dict(zip(state["columns"], row, strict=True)) for row in state["rows"]]
+        columns = state["is_whole"].items()
+        self.rows = [
+            {name: int(value) if is_whole else value for (name, is_whole), value in zip(columns, row, strict=True)}
+            for row in state["rows"].tolist()
+        ]
         self._loss_sums, self._loss_counts = state["loss_sums"], state["loss_counts"]

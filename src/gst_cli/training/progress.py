@@ -16,6 +16,7 @@ class Progress:
         self.total_steps = total_steps
         self.step = 0
         self.episodes = 0
+        self.checkpoint_seconds = 0.0
         self._warmup_steps = warmup_steps
         self._recent_returns: deque[float] = deque(maxlen=window_episodes)
         self._open_return = 0.0
@@ -76,6 +77,7 @@ class Progress:
             "open_return": self._open_return,
             "wall_seconds": self.wall_seconds,
             "training_seconds": self._training_seconds,
+            "checkpoint_seconds": self.checkpoint_seconds,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -83,4 +85,4 @@ class Progress:
         self._recent_returns = deque(state["recent_returns"], self._recent_returns.maxlen)
         self._last_tick = time.perf_counter()
         self._started = self._last_tick - state["wall_seconds"]
-        self._training_seconds = state["training_seconds"]
+        self._training_seconds, self.checkpoint_seconds = state["training_seconds"], state["checkpoint_seconds"]

@@ -7,43 +7,71 @@ from gst_cli import machine
 from gst_cli.compress.fast import warmup
 from gst_cli.config import checks
 from gst_cli.config.schema import Config
-from gst_cli.errors import Interrupted
+from gst_cli.errors import InputError, Interrupted, RunError, notify
 from gst_cli.files import write_atomically
 from gst_cli.training import curves, display, folder, loop, summary
+from gst_cli.training.checkpointing import Checkpointing
 from gst_cli.training.compression import phases
 from gst_cli.training.experiment import Experiment
 from gst_cli.training.signals import StopRequest
 
 
-def train(config: Config, directory: Path) -> float:
-    """Gives the final evaluation's mean return."""
+def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = False) -> float:
+    """Gives the final evaluation's mean return. The caller holds the folder's lock."""
     machine.use_threads(config.threads)
     machine.keep_freed_memory()
     for notice in checks.notices(config):
-        display.notify(notice)
-    with StopRequest() as stop, contextlib.closing(Experiment(config)) as experiment:
-        progress = experiment.progress
-        display.show_layers(experiment.title, experiment.learner, directory)
-        if config.fast_path:
-            with progress.off_the_clock():
-                warmup.compile_kernels(filter(None, phases(config.gst)))
-        experiment.metrics.open(directory, progress)
+        notify(notice)
+    with contextlib.closing(Experiment(config)) as experiment:
+        checkpointing = Checkpointing(experiment, directory)
+        if resume:
+            _resume(experiment, checkpointing, directory)
         try:
-            with display.ProgressDisplay(progress, experiment.compression) as bar:
-                loop.run(progress, experiment.worker, experiment.learner, [*experiment.callbacks, bar], stop)
+            _run(experiment, checkpointing, directory, stop)
         except Exception as error:
-            _finish(experiment, directory, "failed", str(error))
+            with contextlib.suppress(OSError):  # the disk may be what failed
+                _finish(experiment, directory, "failed", str(error))
+            if isinstance(error, OSError):
+                where = f"at step {experiment.progress.step}; earlier checkpoints are safe"
+                raise RunError(f"{error}, {where}. Put that right, then run gst-run resume={directory}") from error
             raise
-        finished = progress.step == config.steps
-        _finish(experiment, directory, "finished" if finished else "interrupted")
-        if stop.signal is not None:
-            raise Interrupted(stop.signal)
-        return experiment.evaluation.mean_return
+    if stop.signal is not None:
+        raise Interrupted(stop.signal)
+    return experiment.evaluation.mean_return
+
+
+def _resume(experiment: Experiment, checkpointing: Checkpointing, directory: Path) -> None:
+    """Nothing in the folder changes until a checkpoint has loaded."""
+    checkpointing.load()
+    if (step := experiment.progress.step) > experiment.config.steps:
+        raise InputError(f"the checkpoint is of step {step}, past steps={experiment.config.steps}; give a larger steps")
+    print(f"resuming from step {step:,}", flush=True)
+    folder.remove_drafts(directory)
+    (directory / folder.SUMMARY).unlink(missing_ok=True)  # it speaks of an end that no longer is one
+
+
+def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, stop: StopRequest) -> None:
+    config, progress = experiment.config, experiment.progress
+    folder.save_config(directory, config)
+    display.show_layers(experiment.title, experiment.learner, directory)
+    with progress.off_the_clock():
+        if config.fast_path and not stop():
+            warmup.compile_kernels(filter(None, phases(config.gst)))
+        experiment.metrics.open(directory, progress)
+        checkpointing.save()
+    with display.ProgressDisplay(progress, experiment.compression) as bar:
+        loop.run(progress, experiment.worker, experiment.learner, [*experiment.callbacks, checkpointing, bar], stop)
+    if progress.step == config.steps:
+        _finish(experiment, directory, "finished")
+    else:
+        checkpointing.save()
+        _finish(experiment, directory, "interrupted")
 
 
 def _finish(experiment: Experiment, directory: Path, status: str, error: str | None = None) -> None:
     figures = summary.summarise(experiment, status, error)
-    image = curves.draw(experiment.metrics.rows, experiment.title, experiment.compression.shift_step)
-    write_atomically(directory / folder.CURVES, image)
+    if experiment.metrics.rows:
+        image = curves.draw(experiment.metrics.rows, experiment.title, experiment.compression.shift_step)
+        write_atomically(directory / folder.CURVES, image)
     write_atomically(directory / folder.SUMMARY, summary.encode(figures))
     display.show_summary(figures, directory)

@@ -41,6 +41,8 @@ def summarise(experiment: Experiment, status: str, error: str | None) -> dict[st
         **{name: row[name] for name in ("compression_avg", "compression_actor", "compression_with_masks")},
         **{name: row[name] for name in ("sparsity", "block", "episodes", "steps_per_second", "wall_seconds")},
         **experiment.syncing.metrics(),
+        "checkpoint_seconds": round(experiment.progress.checkpoint_seconds, 3),
+        "episodes_restarted": experiment.worker.episodes_restarted,
         "phase_shift_step": experiment.compression.shift_step,
         "covered_share": census.covered_share,
         "parameters_dense": census.dense,

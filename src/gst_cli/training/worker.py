@@ -7,6 +7,8 @@ import numpy as np
 from gst_cli import seeding
 from gst_cli.algos.base import Explorer, Transition
 from gst_cli.envs.control import ControlTask
+from gst_cli.envs.recording import RecordedTask
+from gst_cli.errors import notify
 from gst_cli.policy.actor import Actor, Architecture
 from gst_cli.sync.protocol import Receiver
 
@@ -15,13 +17,13 @@ class Worker:
     actor: Actor
 
     def __init__(self, task: ControlTask, explorer: Explorer, seeds: np.random.Generator, *, fast_path: bool) -> None:
-        self._task = task
+        self._task = RecordedTask(task)
         self._explorer = explorer
         self._seeds = seeds
         self._fast_path = fast_path
         self._receiver = Receiver()
         self._built_from = b""
-        self._observation: np.ndarray | None = None  # None between episodes
+        self.episodes_restarted = 0
 
     def receive(self, message: bytes) -> None:
         self._receiver.receive(message)
@@ -34,12 +36,11 @@ class Worker:
         self.actor.load_weights(self._receiver.weights)
 
     def collect(self) -> list[Transition]:
-        observation, starts_episode = self._observation, self._observation is None
+        observation, starts_episode = self._task.observation, self._task.observation is None
         if observation is None:
             observation = self._task.reset(seeding.draw_seed(self._seeds))
         action = self._explorer.act(self.actor, observation)
         following, reward, terminated, truncated = self._task.step(action)
-        self._observation = None if terminated or truncated else following
         return [Transition(observation, action, reward, following, terminated, truncated, starts_episode)]
 
     def state_dict(self) -> dict[str, Any]:
@@ -47,6 +48,8 @@ class Worker:
             "explorer": self._explorer.state_dict(),
             "seeds": self._seeds.bit_generator.state,
             "receiver": self._receiver.state_dict(),
+            "episode": self._task.record(),
+            "episodes_restarted": self.episodes_restarted,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -55,3 +58,9 @@ class Worker:
         self._receiver.load_state_dict(state["receiver"])
         if self._receiver.weights:
             self._adopt_weights()
+        self.episodes_restarted = state["episodes_restarted"]
+        if not self._task.restore(state["episode"]):
+            self.episodes_restarted += 1
+            notify(
+                "the environment cannot be restored, so its episode restarts; the run will differ from an unbroken one"
+            )

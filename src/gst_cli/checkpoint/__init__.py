@@ -1,0 +1,1 @@
+"""A run's saved state on disk. docs/checkpoints.md has the format."""

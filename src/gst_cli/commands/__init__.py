@@ -1,0 +1,1 @@
+"""The commands that work on an existing run, and so bypass Hydra."""

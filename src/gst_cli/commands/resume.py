@@ -1,0 +1,95 @@
+"""`gst-run resume=RUN_DIR`: go on in place, from the run's own saved config."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gst_cli.checkpoint import documents
+from gst_cli.commands import options
+from gst_cli.config import checks, compose
+from gst_cli.config.schema import Config
+from gst_cli.errors import InputError, notify
+from gst_cli.files import DamagedFileError
+from gst_cli.training import folder
+from gst_cli.training.signals import StopRequest
+
+_MAY_CHANGE = ("steps", "eval.episodes", "eval.every_steps", "log.every_steps", "checkpoint.every_steps")
+_GROUP_KEYS = {"env": "env.id", "algo": "algo.name", "gst": "gst.method", "sync": "sync.mode"}
+
+
+def _saved_config(directory: Path) -> Config:
+    """Every manifest repeats the config, in case its own file is damaged."""
+    checkpoints = directory / folder.CHECKPOINT
+    try:
+        return checks.parse(documents.read(checkpoints / documents.CONFIG))
+    except DamagedFileError as problem:
+        for step in documents.saved_steps(checkpoints):
+            try:
+                manifest = documents.read(documents.step_folder(checkpoints, step) / documents.MANIFEST)
+            except DamagedFileError:
+                continue
+            notify(f"{problem}; using the config in the checkpoint of step {step:,}")
+            return checks.parse(manifest["config"])
+        raise
+
+
+def _value(config: Config, key: str) -> Any:
+    value: Any = dataclasses.asdict(config)
+    for name in key.split("."):
+        value = value.get(name)
+    return value
+
+
+def _updated(config: Config, changes: dict[str, Any]) -> Config:
+    values = dataclasses.asdict(config)
+    for key, value in changes.items():
+        *sections, name = key.split(".")
+        functools.reduce(dict.__getitem__, sections, values)[name] = value
+    return checks.parse(values)
+
+
+def _require_unchanged(saved: Config, word: str, value: Any) -> None:
+    key = _GROUP_KEYS.get(word, word)
+    if key.startswith("hydra"):
+        raise InputError(f"resume continues a run in place, and does not take {key}")
+    if key not in set(checks.keys()) and key.rpartition(".")[0] != "env.kwargs":
+        raise checks.unknown_key(key)
+    if (word, value) == ("env", "gym"):  # names no task by itself
+        return
+    asked = compose.load(f"{word}={value}") if word in _GROUP_KEYS else _updated(saved, {key: value})
+    if _value(asked, key) != _value(saved, key):
+        raise InputError(
+            f"{word}={value} would change the experiment, which has {key}={_value(saved, key)}; "
+            f"resume may change only {', '.join(_MAY_CHANGE)}"
+        )
+
+
+def apply_overrides(saved: Config, given: dict[str, Any]) -> Config:
+    """A key that would change the experiment may only repeat its saved value."""
+    changes = {key: value for key, value in given.items() if key in _MAY_CHANGE}
+    for word in given:
+        if word not in changes:
+            _require_unchanged(saved, word, given[word])
+    if "steps" in changes and saved.gst.prunes and saved.gst.prune.schedule == "cubic":
+        # The timetable was laid out for the run's first length, and must not stretch.
+        changes["gst.prune.start_step"], changes["gst.prune.end_step"] = saved.pruning_steps
+    config = _updated(saved, changes)
+    if config.steps < saved.steps:
+        raise InputError(f"steps={config.steps} is below the run's {saved.steps}; resume can only lengthen a run")
+    return config
+
+
+def main(words: Sequence[str]) -> None:
+    given = options.read(words, "resume")
+    directory = options.existing_path(given, "resume", "resume")
+    if not (directory / folder.CHECKPOINT).is_dir():
+        raise InputError(f"resume={directory} is not a run's folder: it has no {folder.CHECKPOINT}/ in it")
+    with folder.lock(directory):
+        config = apply_overrides(_saved_config(directory), given)
+        checks.check_feasible(config)
+        with StopRequest() as stop:
+            from gst_cli.training import run
+
+            run.train(config, directory, stop, resume=True)
