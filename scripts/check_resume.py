@@ -1,6 +1,6 @@
 """Kill runs with SIGKILL at random moments, resume them, and compare each with a run that was never stopped.
 
-Each trial is one run, killed once. Every other trial waits, from its random moment, for a checkpoint to be half written.
+Each trial is one run, killed once. Every other trial waits, from its random moment, for a half-written checkpoint.
 """
 
 import argparse
