@@ -27,6 +27,13 @@ def test_run_shows_its_layers_progress_and_summary(tmp_path):
     assert contents(folder) == before
 
 
+def test_run_outlives_the_reader_of_its_output(tmp_path):
+    process = start(*small(), "hydra.run.dir=.", cwd=tmp_path)
+    process.stdout.close()
+    assert (process.wait(), summary(tmp_path)["status"]) == (0, "finished")
+    process.stderr.close()
+
+
 def test_terminal_gets_a_bar(tmp_path, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     ours, theirs = pty.openpty()
@@ -50,6 +57,7 @@ def test_terminal_gets_a_bar(tmp_path, monkeypatch):
         ("algo.buffer_size=1e12", "algo.buffer_size"),
         ("-m gst.block=2,3", "gst.block=3"),
         ("-m env=Hopper,antt", "did you mean ant"),
+        ("-m seed=0,1 hydra.sweep.subdir=same", "would share the folder"),
         ("--sweep", "--sweep"),
         ("hydra.run.dir=/dev/null/run", "cannot be made"),
     ],

@@ -26,8 +26,6 @@ _COMMANDS = {"eval": "evaluate", "export": "export"}
 def _job(composed: DictConfig) -> float:
     config, directory = compose.to_config(composed), Path(HydraConfig.get().runtime.output_dir)
     with folder.lock(directory), StopRequest() as stop:
-        if (directory / folder.METRICS).exists():
-            raise InputError(f"{directory} already holds a run; give each job its own hydra.sweep.subdir")
         from gst_cli.training import run
 
         return run.train(config, directory, stop)

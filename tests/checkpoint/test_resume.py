@@ -116,6 +116,13 @@ def test_lengthening_keeps_the_cubic_timetable_and_is_remembered(tmp_path):
     assert len({row["sparsity"] for row in rows(tmp_path) if int(row["step"]) >= 200}) == 1
 
 
+def test_mistyped_length_can_be_taken_back_and_the_end_is_evaluated_as_asked(tmp_path):
+    train(tmp_path)
+    assert killed(lambda: resume(tmp_path, "steps=4e7"), Worker, "collect", 1)
+    result = resume(tmp_path, "steps=400", "eval.episodes=3")
+    assert (result["status"], len(result["final_returns"])) == ("finished", 3)
+
+
 def test_resuming_a_finished_run_with_its_own_settings_changes_nothing(unbroken, tmp_path):
     train(tmp_path, *WORDS)
     resume(tmp_path, *small(*WORDS), "gst=GST", "gst.block=4.0")
@@ -129,7 +136,7 @@ def test_resuming_a_finished_run_with_its_own_settings_changes_nothing(unbroken,
 def test_override_that_would_change_the_experiment_is_refused_by_name(tmp_path, word):
     train(tmp_path)
     before = contents(tmp_path)
-    with pytest.raises(InputError, match=f"^{word.partition('=')[0]}"):
+    with pytest.raises(InputError, match=f"{word.partition('=')[0]}"):
         resume(tmp_path, word)
     assert contents(tmp_path) == before
 

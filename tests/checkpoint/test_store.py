@@ -17,7 +17,8 @@ from gst_cli.checkpoint import documents, pieces, tensors
 from gst_cli.checkpoint.store import Store
 from gst_cli.errors import InputError
 from gst_cli.spaces import Spaces
-from harness import contents, damage, outcome, resume, train
+from gst_cli.training.checkpointing import Checkpointing
+from harness import contents, damage, experiment, outcome, resume, toy, train
 
 NEWEST = "step-000000000020"
 
@@ -142,15 +143,29 @@ def test_run_falls_back_and_reaches_the_same_end(tmp_path, capsys):
     assert outcome(tmp_path) == expected
 
 
-def test_run_with_no_whole_checkpoint_is_left_as_it_is(tmp_path):
-    train(tmp_path, "checkpoint.every_steps=150")
-    expected = outcome(tmp_path)
-    os.truncate(shared := min((tmp_path / "checkpoint" / "replay").iterdir()), 100)
+@pytest.mark.parametrize("piece", [0, 1])
+def test_damage_that_both_checkpoints_share_is_passed_over_only_on_request(tmp_path, capsys, piece):
+    train(tmp_path, *toy("Counter"), "checkpoint.every_steps=153")
+    os.truncate(shared := sorted((tmp_path / "checkpoint" / "replay").iterdir())[piece], 100)
     before = contents(tmp_path)
-    with pytest.raises(InputError, match=f"no checkpoint is whole.*{shared.name}.*delete the step-"):
+    with pytest.raises(InputError, match=f"no checkpoint is whole.*{shared.name}.*salvage=true"):
         resume(tmp_path)
     assert contents(tmp_path) == before
+
+    assert resume(tmp_path, "salvage=true", "steps=410")["status"] == "finished"
+    assert "without its rows" in capsys.readouterr().err
+    trial = experiment(*toy("Counter"))
+    Checkpointing(trial, tmp_path).load(salvage=False)
+    batch = trial.learner.replay.sample(5000)
+    assert (batch.following[:, :2] == batch.now[:, :2] + (0, 1)).all()
+    assert len(np.unique(batch.now[:, :2], axis=0)) == pytest.approx(410 - 153, abs=1)
+
+
+def test_run_whose_checkpoints_were_deleted_keeps_its_results(tmp_path):
+    train(tmp_path)
     for folder in tmp_path.glob("checkpoint/step-*"):
         shutil.rmtree(folder)
-    resume(tmp_path)
-    assert outcome(tmp_path) == expected
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match="would overwrite its results"):
+        resume(tmp_path)
+    assert contents(tmp_path) == before

@@ -52,6 +52,12 @@ def test_eval_of_a_lone_file_equals_a_hand_written_loop(folder, tmp_path, capsys
     assert json.loads(capsys.readouterr().out)["returns"] == [pytest.approx(total)]
 
 
+def test_infinite_task_argument_reaches_eval(tmp_path, capsys):
+    result = train(tmp_path, "env=hopper", "+env.kwargs.healthy_z_range=[0.7,inf]")
+    evaluate.main([f"path={tmp_path}"])
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["mean_return"] == result["final_return"]
+
+
 def test_export_writes_both_files(folder, tmp_path):
     assert gst_run("command=export", f"path={folder}", cwd=tmp_path).returncode == 0
     observations = np.eye(3, dtype=np.float32)

@@ -57,6 +57,8 @@ def test_standard_cubic_timetable_runs_from_20_to_80_percent():
         ("env=gym env.id=toys:Unbounded-v0", "bounded actions"),
         ("env=pendulum env.kwargs.g=1", "+env.kwargs.g=1"),
         ("env=pendulum +env.kwargs.gee=1", "gee"),
+        ("env=pendulum +env.kwargs.g=abc", "fails at its first step"),
+        ("env=hopper +env.kwargs.frame_skip=0", "check env.kwargs"),
         ("env=cartpole algo=td3", "algo=td3 needs continuous actions"),
         ("env=humanoid algo.buffer_size=1e11", "algo.buffer_size=100000000000 needs 147,300.0 GB"),
         ("algo.hidden_sizes=[1e7,1e7]", "narrower"),

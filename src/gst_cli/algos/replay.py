@@ -52,7 +52,7 @@ class ReplayBuffer:
         return max(self.written - self.capacity, 0)
 
     def add(self, step: Transition) -> None:
-        if step.starts_episode:
+        if step.starts_episode or step.stream not in self._last_rows:
             self._append(step.stream, (step.observation, 0, 0, False, _NO_ROW))
         previous = self._last_rows[step.stream]
         self._append(step.stream, (step.next_observation, step.action, step.reward, step.terminated, previous))
@@ -62,6 +62,16 @@ class ReplayBuffer:
             column[self.written % self.capacity] = value
         self._last_rows[stream] = self.written
         self.written += 1
+
+    def forget(self, first: int, end: int) -> None:
+        """Take lost rows out of use, with the transitions that start from them."""
+        rows = np.arange(max(first, self.oldest), end) % self.capacity
+        for column in self.columns.values():
+            column[rows] = 0
+        previous = self.columns["previous"]
+        previous[(first <= previous) & (previous < end)] = _NO_ROW
+        previous[rows] = _NO_ROW
+        self._last_rows = {stream: row for stream, row in self._last_rows.items() if not first <= row < end}
 
     def sample(self, size: int) -> Batch:
         """Uniform over the transitions whose two observations are both still held."""

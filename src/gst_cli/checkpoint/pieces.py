@@ -23,6 +23,8 @@ class Ring(Protocol):
     capacity: int
     written: int
 
+    def forget(self, first: int, end: int) -> None: ...
+
 
 def path_of(directory: Path, piece: Piece) -> Path:
     return directory / f"rows-{piece['first']:012d}-{piece['end']:012d}.safetensors"
@@ -61,9 +63,7 @@ def save(directory: Path, ring: Ring, saved: list[Piece]) -> list[Piece]:
     return pieces
 
 
-def load(directory: Path, ring: Ring, pieces: list[Piece]) -> None:
-    """One piece at a time and oldest first, so that newer rows replace the ones that had been overwritten."""
-    for piece in pieces:
-        rows = tensors.read(path_of(directory, piece), piece, PIECE_BYTES + _row_bytes(ring) + _HEADER_BYTES)
-        for name, column in _rows(ring, piece["first"], piece["end"]).items():
-            column[:] = rows[name].numpy()
+def load(directory: Path, ring: Ring, piece: Piece) -> None:
+    rows = tensors.read(path_of(directory, piece), piece, PIECE_BYTES + _row_bytes(ring) + _HEADER_BYTES)
+    for name, column in _rows(ring, piece["first"], piece["end"]).items():
+        column[:] = rows[name].numpy()

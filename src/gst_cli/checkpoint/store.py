@@ -70,12 +70,15 @@ class Store:
             with contextlib.suppress(FileNotFoundError):
                 path.unlink()
 
-    def load(self, notify: Callable[[str], None]) -> None:
-        """Load the newest checkpoint that is whole, if there is any checkpoint."""
+    def load(self, notify: Callable[[str], None], *, salvage: bool = False) -> None:
+        """Load the newest checkpoint that is whole, if there is any checkpoint.
+
+        With `salvage`, a checkpoint counts as whole without its damaged replay pieces.
+        """
         problems: list[DamagedFileError] = []
         for step in documents.saved_steps(self._directory):
             try:
-                self._load(step)
+                self._load(step, notify if salvage else None)
             except DamagedFileError as problem:
                 problems.append(problem)
                 continue
@@ -85,15 +88,23 @@ class Store:
         if problems:
             raise InputError(
                 f"no checkpoint is whole: {'; '.join(dict.fromkeys(map(str, problems)))}. Restore the damaged files, "
-                f"or delete the step-* folders in {self._directory} to repeat the run from step 0"
+                "or, if they hold replay rows, add salvage=true to go on without those rows"
             )
 
-    def _load(self, step: int) -> None:
+    def _load(self, step: int, on_loss: Callable[[str], None] | None) -> None:
         folder = documents.step_folder(self._directory, step)
         manifest = documents.read(folder / documents.MANIFEST)
         try:
             held = tensors.read(folder / _STATE, manifest["tensors"], machine.memory_limit() // 2)
-            pieces.load(self._directory / _REPLAY, self._ring, manifest["replay"])
+            lost = []
+            for piece in manifest["replay"]:  # oldest first, so that newer rows replace those they had overwritten
+                try:
+                    pieces.load(self._directory / _REPLAY, self._ring, piece)
+                except DamagedFileError as problem:
+                    if on_loss is None:
+                        raise
+                    on_loss(f"{problem}; going on without its rows, so the run will differ from an unbroken one")
+                    lost.append(piece)
             # Every file has passed its check, so no part is ever left holding half of a damaged checkpoint.
             for name, part in self._parts.items():
                 part.load_state_dict(tensors.join(manifest["state"][name], held))
@@ -102,4 +113,6 @@ class Store:
         except _MISFITS as error:
             reason = " ".join(f"{type(error).__name__}: {error}".split())
             raise InputError(f"{folder} does not fit this run's config and task ({reason})") from error
-        self._good = [_Saved(step, manifest["replay"])]
+        for piece in lost:
+            self._ring.forget(piece["first"], piece["end"])
+        self._good = [_Saved(step, [] if lost else manifest["replay"])]  # after a loss, the next save writes every row

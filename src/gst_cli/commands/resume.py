@@ -75,15 +75,14 @@ def apply_overrides(saved: Config, given: dict[str, Any]) -> Config:
     if "steps" in changes and saved.gst.prunes and saved.gst.prune.schedule == "cubic":
         # The timetable was laid out for the run's first length, and must not stretch.
         changes["gst.prune.start_step"], changes["gst.prune.end_step"] = saved.pruning_steps
-    config = _updated(saved, changes)
-    if config.steps < saved.steps:
-        raise InputError(f"steps={config.steps} is below the run's {saved.steps}; resume can only lengthen a run")
-    return config
+    return _updated(saved, changes)
 
 
 def main(words: Sequence[str]) -> None:
     given = options.read(words, "resume")
     directory = options.existing_path(given, "resume", "resume")
+    if not isinstance(salvage := given.pop("salvage", False), bool):
+        raise InputError(f"salvage={salvage} must be true or false")
     if not (directory / folder.CHECKPOINT).is_dir():
         raise InputError(f"resume={directory} is not a run's folder: it has no {folder.CHECKPOINT}/ in it")
     with folder.lock(directory):
@@ -92,4 +91,4 @@ def main(words: Sequence[str]) -> None:
         with StopRequest() as stop:
             from gst_cli.training import run
 
-            run.train(config, directory, stop, resume=True)
+            run.train(config, directory, stop, resume=True, salvage=salvage)

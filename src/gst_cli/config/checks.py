@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from gst_cli import machine
 from gst_cli.algos import replay
 from gst_cli.config.schema import Config
-from gst_cli.envs.control import ControlTask
+from gst_cli.envs import control
 from gst_cli.errors import InputError, suggest
 from gst_cli.spaces import Spaces
 
@@ -66,9 +66,7 @@ def _explain(problem: Any) -> InputError:
 
 def check_feasible(config: Config) -> None:
     """The checks that need the task and this machine."""
-    task = ControlTask(config.env.id, config.env.options)
-    task.close()
-    _check_memory(config, task.spaces)
+    _check_memory(config, control.try_out(config.env.id, config.env.options))
     if config.device != "cpu":
         _check_cuda(config.device)
 

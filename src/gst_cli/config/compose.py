@@ -1,6 +1,7 @@
 """Compose the config as Hydra will, but before Hydra has written anything, and with errors that say what to do."""
 
 import functools
+import itertools
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -94,13 +95,14 @@ class Composer:
             chosen.append(option)
         return overrides.parse(f"{override.get_key_element()}={','.join(chosen)}")
 
-    def compose(self, words: Sequence[str], *, sweep: bool = False) -> DictConfig:
+    def compose(self, words: Sequence[str], *, sweep: bool = False, numbered: int = 0) -> DictConfig:
         try:
             composed = self._loader.load_configuration(
                 self._config_name, list(words), RunMode.MULTIRUN if sweep else RunMode.RUN
             )
         except _UNREADABLE as error:
             raise self._explain(error, words) from error
+        composed.hydra.job.num = composed.hydra.job.id = numbered
         HydraConfig.instance().set_config(composed)  # for ${hydra:…}
         return composed
 
@@ -123,14 +125,24 @@ class Composer:
             override.config_loader = self._loader  # for glob(*)
             if override.is_sweep_override() and not override.is_discrete_sweep():
                 raise InputError(f"{override.input_line} is not a grid; list the values, as in seed=0,1,2")
-        return [to_config(self.compose(words)) for batch in BasicSweeper.split_arguments(grid, None) for words in batch]
+        configs: dict[Path, Config] = {}
+        for number, words in enumerate(itertools.chain(*BasicSweeper.split_arguments(grid, None))):
+            job = self.compose(words, numbered=number)
+            config, subdir = to_config(job), _resolved_path(job.hydra.sweep, "subdir")
+            if configs.setdefault(subdir, config) is not config:
+                raise InputError(f"two jobs would share the folder {subdir}; give each its own hydra.sweep.subdir")
+        return list(configs.values())
+
+
+def _resolved_path(section: DictConfig, key: str) -> Path:
+    try:
+        return Path(str(section[key])).expanduser()
+    except OmegaConfBaseException as error:
+        raise _unreadable(error) from error
 
 
 def output_dir(composed: DictConfig, *, sweep: bool) -> Path:
-    try:
-        return Path(str(composed.hydra.sweep.dir if sweep else composed.hydra.run.dir)).expanduser()
-    except OmegaConfBaseException as error:
-        raise _unreadable(error) from error
+    return _resolved_path(composed.hydra.sweep if sweep else composed.hydra.run, "dir")
 
 
 def load(*words: str) -> Config:

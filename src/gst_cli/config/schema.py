@@ -1,8 +1,9 @@
 """The config's keys, types and ranges. Their defaults are in conf/."""
 
+import json
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 from gst_cli.compress.structures import BLOCK_SIZES, CONVERSIONS
@@ -55,6 +56,15 @@ def _as_list(value: object) -> object:
     return value
 
 
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    try:
+        if json.loads(json.dumps(values)) == values:
+            return values
+    except TypeError:
+        pass
+    raise ValueError("it must hold only numbers, text, lists and mappings with text keys, as JSON does")
+
+
 _NUMBER = BeforeValidator(_not_boolean)
 Whole = Annotated[int, Field(ge=0, le=2**62), _NUMBER]
 Count = Annotated[int, Field(ge=1, le=2**62), _NUMBER]
@@ -63,11 +73,11 @@ Share = Annotated[float, Field(ge=0, le=1), _NUMBER]
 Rate = Annotated[float, Field(gt=0, le=1), _NUMBER]
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=ConfigDict(extra="forbid"))  # a task's arguments may be infinite
 class EnvConfig:
     id: str
     max_episode_steps: Count | None
-    kwargs: dict[str, JsonValue]
+    kwargs: Annotated[dict[str, Any], AfterValidator(_plain)]
 
     @property
     def options(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Gymnasium tasks with continuous actions."""
 
+import contextlib
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,11 @@ def _mujoco_warning(message: str) -> None:
         print(f"MuJoCo: {message}", file=sys.stderr)
 
 
+def _reason(error: Exception, options: dict[str, Any]) -> str:
+    advice = "; check env.kwargs" if options.keys() - {"max_episode_steps"} else ""
+    return " ".join(f"{type(error).__name__}: {error}{advice}".split())
+
+
 def _make(env_id: str, options: dict[str, Any]) -> gymnasium.Env:
     if ":" in env_id and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # a console script does not look for modules in the current folder
@@ -32,8 +38,8 @@ def _make(env_id: str, options: dict[str, Any]) -> gymnasium.Env:
         mujoco.set_mju_user_warning(_mujoco_warning)
     try:
         return gymnasium.make(env_id, **options)
-    except (gymnasium.error.Error, ImportError, TypeError, ValueError, OSError) as error:
-        raise InputError(f"env.id={env_id} cannot be made: {error}") from error
+    except Exception as error:  # whatever the task makes of bad arguments
+        raise InputError(f"env.id={env_id} cannot be made: {_reason(error, options)}") from error
 
 
 def _spaces(env_id: str, env: gymnasium.Env) -> Spaces:
@@ -49,6 +55,17 @@ def _spaces(env_id: str, env: gymnasium.Env) -> Spaces:
     is_array = isinstance(observations, gymnasium.spaces.Box)
     shape = observations.shape if is_array else (gymnasium.spaces.flatdim(observations),)
     return Spaces(tuple(shape or ()), actions.low, actions.high)
+
+
+def try_out(env_id: str, options: dict[str, Any]) -> Spaces:
+    """Make the task and take one step, since some bad arguments show only then."""
+    with contextlib.closing(ControlTask(env_id, options)) as task:
+        try:
+            task.reset(0)
+            task.step(np.zeros(task.spaces.action_size, np.float32))
+        except Exception as error:
+            raise InputError(f"env.id={env_id} fails at its first step: {_reason(error, options)}") from error
+        return task.spaces
 
 
 class ControlTask:

@@ -77,7 +77,7 @@ def encode(policy: Policy, dtype: torch.dtype) -> bytes:
         observation_shape=policy.spaces.observation_shape,
         origin=policy.origin,
     )
-    return container.encode(tensors, description.model_dump(mode="json"), FORMAT_VERSION)
+    return container.encode(tensors, description.model_dump(), FORMAT_VERSION)
 
 
 def load(path: str | os.PathLike[str]) -> Policy:

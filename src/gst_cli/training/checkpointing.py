@@ -8,7 +8,7 @@ import torch
 
 from gst_cli.algos.base import Losses
 from gst_cli.checkpoint.store import Store
-from gst_cli.errors import notify
+from gst_cli.errors import InputError, notify
 from gst_cli.files import write_atomically
 from gst_cli.policy import file as policy_file
 from gst_cli.training import folder
@@ -23,8 +23,13 @@ class Checkpointing:
         self._directory = directory
         self._store = Store(directory / folder.CHECKPOINT, experiment.pieces, experiment.learner.replay)
 
-    def load(self) -> None:
-        self._store.load(notify)
+    def load(self, *, salvage: bool) -> None:
+        self._store.load(notify, salvage=salvage)
+        if self._store.step is None and (self._directory / policy_file.FILE_NAME).exists():
+            raise InputError(
+                f"the checkpoints in {self._directory} are gone, and starting again would overwrite its results; "
+                "train into a new folder"
+            )
 
     def after_update(self, progress: Progress, losses: Losses) -> None:
         if progress.due(self._experiment.config.checkpoint.every_steps):

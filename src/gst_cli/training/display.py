@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import os
 import shlex
 import sys
 import time
@@ -26,6 +27,14 @@ def _console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
 
 
+def say(*lines: str) -> None:
+    """A reader that has gone, as `tee` has after Ctrl-C, must not end a run."""
+    try:
+        print(*lines, sep="\n", flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def show_layers(title: str, learner: Learner, directory: Path) -> None:
     table = Table("layer", "in", "out", "structure", "stored", "of dense", "share", box=box.SIMPLE_HEAD)
     for column in (*table.columns[1:3], *table.columns[4:]):
@@ -37,9 +46,11 @@ def show_layers(title: str, learner: Learner, directory: Path) -> None:
             sizes = f"{layer.values.numel():,}", f"{layer.entries:,}", f"{layer.entries / census.dense:.1%}"
             table.add_row(f"{network}.{name}", str(layer.in_features), str(layer.out_features), structure, *sizes)
     path = "the fast path" if learner.actor.body.runs_fast else "the reference layers"
-    print(f"{title}, on {path}\nfolder: {directory}")
-    _console().print(table)
-    print(f"covered: {census.covered_share:.1%} of {census.dense:,} parameters; CR {census.ratio:.1%}", flush=True)
+    console = _console()
+    with console.capture() as drawn:
+        console.print(table)
+    say(f"{title}, on {path}", f"folder: {directory}", drawn.get().rstrip(), "")
+    say(f"covered: {census.covered_share:.1%} of {census.dense:,} parameters; CR {census.ratio:.1%}")
 
 
 def _number(value: float | None) -> str:
@@ -58,7 +69,7 @@ def show_summary(summary: dict[str, Any], directory: Path) -> None:
     }
     if summary["status"] == "interrupted":
         lines["go on with"] = shlex.join(["gst-run", f"resume={directory}"])
-    print("", *(f"{name:<12}{text}" for name, text in lines.items()), sep="\n", flush=True)
+    say("", *(f"{name:<12}{text}" for name, text in lines.items()))
 
 
 class ProgressDisplay:
@@ -97,5 +108,5 @@ class ProgressDisplay:
         if self._on_terminal:
             self._bar.update(self._task, completed=progress.step, description=text, refresh=True)
         else:
-            print(f"step {text}", flush=True)
+            say(f"step {text}")
         self._shown_at, self._shown_step = time.monotonic(), progress.step

@@ -50,6 +50,10 @@ class Evaluation:
 
     def after_update(self, progress: Progress, losses: Losses) -> None:
         if progress.due(self._config.every_steps):
+            self.bring_up_to_date(progress)
+
+    def bring_up_to_date(self, progress: Progress) -> None:
+        if (self.step, len(self.returns)) != (progress.step, self._config.episodes):
             with progress.off_the_clock():
                 self.returns = play(self._worker.actor, self._task, self._config.episodes, self._seed)
             self.step = progress.step

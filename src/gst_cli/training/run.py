@@ -16,7 +16,7 @@ from gst_cli.training.experiment import Experiment
 from gst_cli.training.signals import StopRequest
 
 
-def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = False) -> float:
+def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = False, salvage: bool = False) -> float:
     """Gives the final evaluation's mean return. The caller holds the folder's lock."""
     machine.use_threads(config.threads)
     machine.keep_freed_memory()
@@ -25,7 +25,8 @@ def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = 
     with contextlib.closing(Experiment(config)) as experiment:
         checkpointing = Checkpointing(experiment, directory)
         if resume:
-            _resume(experiment, checkpointing, directory)
+            checkpointing.load(salvage=salvage)
+            _resume(experiment, directory)
         try:
             _run(experiment, checkpointing, directory, stop)
         except Exception as error:
@@ -40,12 +41,11 @@ def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = 
     return experiment.evaluation.mean_return
 
 
-def _resume(experiment: Experiment, checkpointing: Checkpointing, directory: Path) -> None:
+def _resume(experiment: Experiment, directory: Path) -> None:
     """Nothing in the folder changes until a checkpoint has loaded."""
-    checkpointing.load()
     if (step := experiment.progress.step) > experiment.config.steps:
         raise InputError(f"the checkpoint is of step {step}, past steps={experiment.config.steps}; give a larger steps")
-    print(f"resuming from step {step:,}", flush=True)
+    display.say(f"resuming from step {step:,}")
     folder.remove_drafts(directory)
     (directory / folder.SUMMARY).unlink(missing_ok=True)  # it speaks of an end that no longer is one
 
@@ -62,6 +62,7 @@ def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, 
     with display.ProgressDisplay(progress, experiment.compression) as bar:
         loop.run(progress, experiment.worker, experiment.learner, [*experiment.callbacks, checkpointing, bar], stop)
     if progress.step == config.steps:
+        experiment.evaluation.bring_up_to_date(progress)  # a resume may have moved the end here, or asked for more
         _finish(experiment, directory, "finished")
     else:
         checkpointing.save()
