@@ -25,7 +25,7 @@ class _Cache(FunctionCache):
         return signature, codegen.magic_tuple()
 
 
-def kernel(variant: str = "", *, parallel: bool = False) -> Callable[[Kernel], Kernel]:
+def kernel(variant: str = "", *, parallel: bool = False, inline: bool = False) -> Callable[[Kernel], Kernel]:
     """`variant` must tell apart the kernels that one closure makes.
 
     Numba names its cache files after the function, and checks only the function's own file for changes. So the name
@@ -34,7 +34,9 @@ def kernel(variant: str = "", *, parallel: bool = False) -> Callable[[Kernel], K
 
     def compile_lazily(function: Kernel) -> Kernel:
         function.__qualname__ = f"{function.__name__}_{variant}_{_digest(Path(inspect.getfile(function)).parent)}"
-        dispatcher = numba.njit(nogil=True, error_model="numpy", parallel=parallel)(function)
+        dispatcher = numba.njit(
+            nogil=True, error_model="numpy", parallel=parallel, inline="always" if inline else "never"
+        )(function)
         with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in every process
             dispatcher._cache = _Cache(function)
         return dispatcher

@@ -80,7 +80,7 @@ def test_patch_size_follows_the_changes(changed, most_bytes):
     old = {"w": torch.zeros(100_000, dtype=torch.bfloat16)}
     new = clone(old)
     new["w"][torch.randperm(100_000)[:changed]] = 1
-    assert len(encode_patch(old, new)) <= most_bytes
+    assert len(encode_patch(old, new, "paper")) <= most_bytes
 
 
 @given(st.data())

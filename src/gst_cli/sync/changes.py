@@ -1,4 +1,4 @@
-"""One tensor's changes as positions and absolute new values, in whichever form is smallest."""
+"""One tensor's changes on the wire: entropy-coded, or the paper's positions and absolute values."""
 
 import enum
 from typing import NamedTuple
@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gst_cli.jit import kernel
+from gst_cli.sync import entropy
 from gst_cli.sync.wire import PatchError, Reader, varint
 
+ENCODINGS = ("entropy", "paper")
 _BYTE = np.dtype(np.uint8)
 
 
@@ -17,6 +19,8 @@ class Form(enum.IntEnum):
     BITMAP = 2
     GAPS = 3
     REPEAT = 4  # the changes of an earlier tensor, of which this one is another name
+    RUNS = 5
+    CODED = 6
 
 
 class Changes(NamedTuple):
@@ -56,25 +60,54 @@ def _read_gaps(data: np.ndarray, size: int, positions: np.ndarray) -> int:
     return -1 if shift else count
 
 
-def encode(old: np.ndarray, new: np.ndarray) -> list[bytes | memoryview]:
+def _gaps(positions: np.ndarray, limit: int) -> bytes | None:
+    out = np.empty(min(limit, 8 * len(positions)), _BYTE)
+    length = _write_gaps(positions, out)
+    return varint(length) + out[:length].tobytes() if length >= 0 else None
+
+
+def _where(changed: np.ndarray, positions: np.ndarray) -> tuple[Form, bytes]:
+    """The smallest way to name the positions."""
+    best = Form.BITMAP, np.packbits(changed, bitorder="little").tobytes()
+    if len(positions) < len(best[1]) and (gaps := _gaps(positions, len(best[1]) - 1)):
+        best = Form.GAPS, gaps
+    breaks = np.diff(positions) > 1
+    if 2 * np.count_nonzero(breaks) < len(best[1]):
+        edges = np.column_stack((positions[np.r_[True, breaks]], positions[np.r_[breaks, True]] + 1)).ravel()
+        if (runs := _gaps(edges, len(best[1]))) and len(runs) < len(best[1]):
+            best = Form.RUNS, runs
+    return best
+
+
+def _absolute(old: np.ndarray, new: np.ndarray) -> list[bytes | memoryview]:
     changed = old != new
-    positions = changed.nonzero()[0]
-    if not len(positions):
-        return [bytes((Form.UNCHANGED,))]
-    bitmap_bytes = -(-len(new) // 8)
-    form, where = Form.BITMAP, b""
-    if len(positions) < bitmap_bytes:
-        gaps = np.empty(min(bitmap_bytes - 1, 8 * len(positions)), _BYTE)
-        if (length := _write_gaps(positions, gaps)) >= 0:
-            form, where = Form.GAPS, varint(length) + gaps[:length].tobytes()
-    if form is Form.BITMAP:
-        where = np.packbits(changed, bitorder="little").tobytes()
-    if len(where) + len(positions) * new.itemsize >= new.nbytes:
+    if not len(positions := changed.nonzero()[0]):
+        return []
+    form, where = _where(changed, positions)
+    return [bytes((form,)), where, new.take(positions).view(_BYTE).data]
+
+
+def encode(old: np.ndarray, new: np.ndarray, dtype: str, encoding: str) -> list[bytes | memoryview]:
+    """Never more than the values themselves and a byte."""
+    count, code = entropy.encode(old, new, dtype) if encoding == "entropy" else (0, None)
+    if code is None:
+        parts = _absolute(old, new)
+    else:
+        parts = [bytes((Form.CODED,)), varint(count), varint(len(code)), code.data] if count else []
+    if sum(map(len, parts)) > new.nbytes:
         return [bytes((Form.WHOLE,)), new.data]
-    return [bytes((form,)), where, new.take(positions).data]
+    return parts or [bytes((Form.UNCHANGED,))]
 
 
-def decode(form: int, reader: Reader, target: np.ndarray) -> Changes:
+def _read_positions(reader: Reader, size: int) -> np.ndarray:
+    gaps = reader.array(_BYTE, reader.number())
+    positions = np.empty(min(len(gaps), size), np.int64)
+    if (count := _read_gaps(gaps, size, positions)) < 0:
+        raise PatchError("the patch names a position outside its tensor")
+    return positions[:count]
+
+
+def decode(form: int, reader: Reader, target: np.ndarray, dtype: str) -> Changes:
     if form == Form.UNCHANGED:
         return Changes(slice(0), target[:0])
     if form == Form.WHOLE:
@@ -83,11 +116,14 @@ def decode(form: int, reader: Reader, target: np.ndarray) -> Changes:
         bitmap = reader.array(_BYTE, -(-len(target) // 8))
         positions = np.unpackbits(bitmap, count=len(target), bitorder="little").view(bool).nonzero()[0]
     elif form == Form.GAPS:
-        gaps = reader.array(_BYTE, reader.number())
-        positions = np.empty(min(len(gaps), len(target)), np.int64)
-        if (count := _read_gaps(gaps, len(target), positions)) < 0:
-            raise PatchError("the patch names a position outside its tensor")
-        positions = positions[:count]
+        positions = _read_positions(reader, len(target))
+    elif form == Form.RUNS:
+        edges = _read_positions(reader, len(target) + 1)
+        starts, ends = edges[: len(edges) // 2 * 2 : 2], edges[1::2]
+        values = reader.array(target.dtype, int((lengths := ends - starts).sum()))
+        return Changes(np.repeat(ends - lengths.cumsum(), lengths) + np.arange(len(values)), values)
+    elif form == Form.CODED:
+        return Changes(*entropy.decode(target, dtype, reader.number(), reader.sized()))
     else:
         raise PatchError(f"the patch uses the unknown form {form}")
     return Changes(positions, reader.array(target.dtype, len(positions)))

@@ -8,9 +8,14 @@ from gst_cli.sync.changes import Changes, Form
 from gst_cli.sync.wire import Kind, PatchError, Reader
 
 
-def encode_patch(old: State, new: State) -> bytes:
-    """The bytes that turn `old` into `new`. Both must have the same names, dtypes and shapes; neither is changed."""
-    return encode(Bits(old), Bits(new))
+def encode_patch(old: State, new: State, encoding: str = "entropy") -> bytes:
+    """The bytes that turn `old` into `new`. Both must have the same names, dtypes and shapes; neither is changed.
+
+    `encoding` is "entropy", the smallest, or "paper": positions and absolute values, which take less time.
+    """
+    if encoding not in changes.ENCODINGS:
+        raise ValueError(f"encoding must be one of {', '.join(changes.ENCODINGS)}, got {encoding!r}")
+    return encode(Bits(old), Bits(new), encoding)
 
 
 def apply_patch(state: State, patch: bytes) -> None:
@@ -21,13 +26,16 @@ def apply_patch(state: State, patch: bytes) -> None:
     apply(Bits(state), Reader(patch))
 
 
-def encode(old: Bits, new: Bits) -> bytes:
+def encode(old: Bits, new: Bits, encoding: str) -> bytes:
     bits.require_same_layout(old.layout, "the old weights", new.layout, "the new")
     parts: list[bytes | memoryview] = [wire.sized(bits.encode_layout(new.layout)), old.hash(), new.hash()]
     first_names: dict[tuple[int, int], int] = {}
     for number, (before, after) in enumerate(zip(old.arrays, new.arrays, strict=True)):
         first = first_names.setdefault((id(before), id(after)), number)
-        parts += changes.encode(before, after) if first == number else [bytes((Form.REPEAT,)), wire.varint(first)]
+        if first == number:
+            parts += changes.encode(before, after, new.layout[number][1], encoding)
+        else:
+            parts += bytes((Form.REPEAT,)), wire.varint(first)
     return wire.seal(Kind.PATCH, parts)
 
 
@@ -36,7 +44,7 @@ def _decode(state: Bits, reader: Reader) -> list[Changes]:
     for number, array in enumerate(state.arrays):
         form = reader.take(1)[0]
         if form != Form.REPEAT:
-            decoded.append(changes.decode(form, reader, array))
+            decoded.append(changes.decode(form, reader, array, state.layout[number][1]))
         elif (first := reader.number()) < number and state.layout[first][1:] == state.layout[number][1:]:
             decoded.append(decoded[first])
         else:

@@ -49,7 +49,7 @@ class Publisher:
         else:
             new = Bits({name: self._cast(name, tensor) for name, tensor in weights.items()})
         _require_finite(new)
-        message = patch.encode(last, new) if last and self._patches else snapshot.encode(new, description)
+        message = patch.encode(last, new, "entropy") if last and self._patches else snapshot.encode(new, description)
         self._last, self._spare, self._description = new, last, description
         return message
 
