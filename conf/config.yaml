@@ -2,9 +2,9 @@
 defaults:
   - _self_
   - algo: td3
-  - env: halfcheetah
   - gst: gst
   - sync: pulse
+  - env: halfcheetah # after the groups whose option a task may choose
   - optional preset: ${env}_${algo}
   - override hydra/job_logging: disabled
 
@@ -40,6 +40,20 @@ gst:
 sync:
   dtype: bf16
   every_updates: 1
+  encoding: entropy
+  blocking: true
+  compute_ms: 5.0
+  max_attempts: 200
+  link:
+    mbit_per_s: null
+    latency_ms: 0.0
+    loss: 0.0
+    corruption: 0.0
+    duplication: 0.0
+    reordering: 0.0
+  error_feedback: true
+  keep: 0.01
+  threshold: 1.0e-3
 
 eval:
   episodes: 10

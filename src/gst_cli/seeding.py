@@ -14,10 +14,12 @@ class Source(enum.IntEnum):
     ENVIRONMENT = 3
     EVALUATION = 4
     UPDATE = 5
+    LINK = 6
 
 
-def generator(seed: int, source: Source) -> np.random.Generator:
-    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(int(source),))))
+def generator(seed: int, source: Source, worker: int = 0) -> np.random.Generator:
+    key = (int(source), worker) if worker else (int(source),)
+    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key)))
 
 
 def draw_seed(source: np.random.Generator) -> int:

@@ -7,11 +7,11 @@ import signal
 import time
 
 import pytest
+from gst_cli.training.worker import Worker
 
 from gst_cli.config import compose
 from gst_cli.errors import InputError, RunError
 from gst_cli.training import folder as run_folder
-from gst_cli.training.worker import Worker
 from harness import SHIFTING, TESTS, contents, gst_run, outcome, resume, rows, small, start, summary, toy, train
 
 # The ring wraps, episodes span checkpoints, and checkpoints fall between syncs and between rows.

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gst_cli import seeding
 from gst_cli.algos.base import Losses, Transition
@@ -26,15 +27,16 @@ def td_target(reward: np.ndarray, next_value: np.ndarray, terminated: np.ndarray
 class TD3Explorer:
     """Uniform actions during the warm-up, then the actor's with Gaussian noise."""
 
-    def __init__(self, config: TD3Config, spaces: Spaces, seed: int) -> None:
+    def __init__(self, config: TD3Config, spaces: Spaces, seed: int, worker: int, workers: int) -> None:
         self._config = config
         self._size = spaces.action_size
-        self._generator = seeding.generator(seed, Source.EXPLORATION)
+        self._generator = seeding.generator(seed, Source.EXPLORATION, worker)
+        self._warmup_steps = len(range(worker, config.warmup_steps, workers))  # this worker's share
         self._steps = 0
 
     def act(self, actor: Actor, observation: np.ndarray) -> np.ndarray:
         self._steps += 1
-        if self._steps <= self._config.warmup_steps:
+        if self._steps <= self._warmup_steps:
             return self._generator.uniform(-1, 1, self._size).astype(np.float32)
         noise = self._generator.normal(0, self._config.exploration_noise, self._size)
         return (actor.act(observation[None])[0] + noise).clip(-1, 1).astype(np.float32)
@@ -74,20 +76,22 @@ class TD3:
         self._steps = 0
         self.policy_updates = 0
 
-    def update(self, experience: list[Transition]) -> Losses:
+    def published(self) -> tuple[dict[str, Tensor], bytes]:
+        return self.actor.weights(), self.actor.architecture.encode()
+
+    def update(self, transition: Transition) -> Losses:
         """One update for each step after the warm-up."""
-        losses: Losses = {}
-        for transition in experience:
-            self.replay.add(transition)
-            if self.actor.normalizer is not None:
-                self._moments.add(transition.observation)
-                self._moments.write_to(self.actor.normalizer)
-            self._steps += 1
-            if (updates := self._steps - self._config.warmup_steps) > 0:
-                batch = self._sample()
-                losses["critic_loss"] = self._update_critics(batch.now, self._critic_target(batch))
-                if updates % self._config.policy_delay == 0:
-                    losses["actor_loss"] = self._update_actor(batch.now)
+        self.replay.add(transition)
+        if self.actor.normalizer is not None:
+            self._moments.add(transition.observation)
+            self._moments.write_to(self.actor.normalizer)
+        self._steps += 1
+        if (updates := self._steps - self._config.warmup_steps) <= 0:
+            return {}
+        batch = self._sample()
+        losses = {"critic_loss": self._update_critics(batch.now, self._critic_target(batch))}
+        if updates % self._config.policy_delay == 0:
+            losses["actor_loss"] = self._update_actor(batch.now)
         return losses
 
     def _sample(self) -> Batch:

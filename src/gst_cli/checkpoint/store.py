@@ -26,7 +26,7 @@ class _Saved(NamedTuple):
 
 
 class Store:
-    def __init__(self, directory: Path, parts: Mapping[str, Stateful], ring: Ring) -> None:
+    def __init__(self, directory: Path, parts: Mapping[str, Stateful], ring: Ring | None) -> None:
         """`parts` are loaded in their order."""
         self._directory = directory
         self._parts = parts
@@ -43,10 +43,11 @@ class Store:
         draft = files.temporary_name(final)
         try:
             draft.mkdir(parents=True)
-            replay = pieces.save(self._directory / _REPLAY, self._ring, self._good[-1].pieces if self._good else [])
-            held: dict[str, Any] = {}
-            state = tensors.split({name: part.state_dict() for name, part in self._parts.items()}, held)
-            entry = tensors.write(draft / _STATE, held)
+            saved = self._good[-1].pieces if self._good else []
+            replay = pieces.save(self._directory / _REPLAY, self._ring, saved) if self._ring else []
+            splitter = tensors.Splitter()
+            state = splitter.split({name: part.state_dict() for name, part in self._parts.items()})
+            entry = tensors.write(draft / _STATE, splitter.tensors)
             manifest = {"step": step, "config": config, "tensors": entry, "replay": replay, "state": state}
             documents.write(draft / documents.MANIFEST, manifest)
             self._discard(final)  # a damaged one, which a resumed run has come past again
@@ -96,15 +97,7 @@ class Store:
         manifest = documents.read(folder / documents.MANIFEST)
         try:
             held = tensors.read(folder / _STATE, manifest["tensors"], machine.memory_limit() // 2)
-            lost = []
-            for piece in manifest["replay"]:  # oldest first, so that newer rows replace those they had overwritten
-                try:
-                    pieces.load(self._directory / _REPLAY, self._ring, piece)
-                except DamagedFileError as problem:
-                    if on_loss is None:
-                        raise
-                    on_loss(f"{problem}; going on without its rows, so the run will differ from an unbroken one")
-                    lost.append(piece)
+            lost = self._load_ring(self._ring, manifest["replay"], on_loss) if self._ring else []
             # Every file has passed its check, so no part is ever left holding half of a damaged checkpoint.
             for name, part in self._parts.items():
                 part.load_state_dict(tensors.join(manifest["state"][name], held))
@@ -113,6 +106,20 @@ class Store:
         except _MISFITS as error:
             reason = " ".join(f"{type(error).__name__}: {error}".split())
             raise InputError(f"{folder} does not fit this run's config and task ({reason})") from error
-        for piece in lost:
-            self._ring.forget(piece["first"], piece["end"])
+        if self._ring:
+            for piece in lost:
+                self._ring.forget(piece["first"], piece["end"])
         self._good = [_Saved(step, [] if lost else manifest["replay"])]  # after a loss, the next save writes every row
+
+    def _load_ring(self, ring: Ring, saved: list[Piece], on_loss: Callable[[str], None] | None) -> list[Piece]:
+        """Gives the pieces that were lost. Oldest first, so that newer rows replace those they had overwritten."""
+        lost = []
+        for piece in saved:
+            try:
+                pieces.load(self._directory / _REPLAY, ring, piece)
+            except DamagedFileError as problem:
+                if on_loss is None:
+                    raise
+                on_loss(f"{problem}; going on without its rows, so the run will differ from an unbroken one")
+                lost.append(piece)
+        return lost

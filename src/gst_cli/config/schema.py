@@ -1,6 +1,7 @@
 """The config's keys, types and ranges. Their defaults are in conf/."""
 
 import json
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
@@ -87,7 +88,7 @@ class EnvConfig:
 
 @dataclass(frozen=True, config=_STRICT)
 class TD3Config:
-    name: Annotated[str, _one_of("td3")]
+    name: Literal["td3"]
     hidden_sizes: Annotated[tuple[Count, ...], Field(min_length=1), BeforeValidator(_as_list)]
     warmup_steps: Whole
     batch_size: Count
@@ -101,6 +102,18 @@ class TD3Config:
     target_noise: Amount
     target_noise_clip: Amount
     normalize_observations: bool
+
+
+@dataclass(frozen=True, config=_STRICT)
+class GRPOConfig:
+    name: Literal["grpo"]
+    model: str
+    prompts: Count
+    group_size: Annotated[int, Field(ge=2), _NUMBER]
+    new_tokens: Count
+    learning_rate: Annotated[float, Field(gt=0), _NUMBER]
+    weight_decay: Amount
+    clip: Rate
 
 
 @dataclass(frozen=True, config=_STRICT)
@@ -139,10 +152,30 @@ class GSTConfig:
 
 
 @dataclass(frozen=True, config=_STRICT)
+class LinkConfig:
+    mbit_per_s: Annotated[float, Field(ge=1e-6), _NUMBER] | None
+    latency_ms: Annotated[float, Field(ge=0, le=1e7), _NUMBER]
+    loss: Share
+    corruption: Share
+    duplication: Share
+    reordering: Share
+
+
+@dataclass(frozen=True, config=_STRICT)
 class SyncConfig:
-    mode: Annotated[str, _one_of("pulse", "dense", "none")]
+    mode: Annotated[
+        str, _one_of("pulse", "dense", "none", "topk", "layerwise", "threshold", "adaptive", "sign", "quantize")
+    ]
     dtype: Annotated[str, _one_of("bf16", "fp16", "fp32")]
     every_updates: Count
+    encoding: Annotated[str, _one_of("entropy", "paper")]
+    blocking: bool
+    compute_ms: Annotated[float, Field(gt=0, le=1e8), _NUMBER]
+    max_attempts: Count
+    link: LinkConfig
+    error_feedback: bool
+    keep: Rate
+    threshold: Annotated[float, Field(gt=0), _NUMBER]
 
 
 @dataclass(frozen=True, config=_STRICT)
@@ -169,9 +202,9 @@ class Config:
     device: Annotated[str, BeforeValidator(_lower), AfterValidator(_device)]
     fast_path: bool
     runtime: Annotated[str, _one_of("local")]
-    workers: Annotated[int, Field(ge=1, le=1), _NUMBER]
+    workers: Annotated[int, Field(ge=1, le=4096), _NUMBER]
     env: EnvConfig
-    algo: TD3Config
+    algo: Annotated[TD3Config | GRPOConfig, Field(discriminator="name")]
     gst: GSTConfig
     sync: SyncConfig
     eval: EvalConfig
@@ -179,9 +212,19 @@ class Config:
     checkpoint: CheckpointConfig
 
     @property
+    def warmup_steps(self) -> int:
+        return self.algo.warmup_steps if isinstance(self.algo, TD3Config) else 0
+
+    @property
+    def budget_bytes(self) -> float:
+        """What the link carries in the compute time between two syncs."""
+        steps = self.sync.every_updates * (self.algo.policy_delay if isinstance(self.algo, TD3Config) else 1)
+        return (self.sync.link.mbit_per_s or math.inf) * 1e6 / 8 * steps * self.sync.compute_ms / 1e3
+
+    @property
     def pruning_steps(self) -> tuple[int, int]:
         """When pruning starts, and when the cubic timetable ends."""
         prune = self.gst.prune
-        usual_start = self.steps // 5 if prune.schedule == "cubic" else self.algo.warmup_steps
+        usual_start = self.steps // 5 if prune.schedule == "cubic" else self.warmup_steps
         start = usual_start if prune.start_step is None else prune.start_step
         return start, prune.end_step or max(self.steps * 4 // 5, 1)

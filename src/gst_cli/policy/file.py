@@ -85,7 +85,7 @@ def load(path: str | os.PathLike[str]) -> Policy:
     if path.is_dir():
         path /= FILE_NAME
     if not path.is_file():
-        raise InputError(f"there is no policy at {path}; give a run's folder or a {FILE_NAME} file")
+        raise InputError(f"there is no policy at {path}; give a TD3 run's folder or a {FILE_NAME} file")
     tensors, fields = container.read(path, FORMAT_VERSION)
     try:
         return _build(tensors, _Description.model_validate(fields))

@@ -49,6 +49,7 @@ class Bits:
                 seen[place] = words(tensor).cpu().numpy().ravel()
             self.arrays.append(seen[place])
         self.layout: Layout = tuple(layout)
+        self.nbytes = sum(array.nbytes for array in self.arrays)
 
     def hash(self) -> bytes:
         digest = xxhash.xxh3_128()

@@ -6,6 +6,7 @@ the integer differences of the bit patterns. No float arithmetic is used.
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from gst_cli.sync.wire import PatchError
 CHUNK = 1 << 20  # values coded at a time, which bounds the scratch memory
 _CLASSES = 256
 _SIGNS_AT_ONCE = 48
+_START: Any = np.int64(0)  # a literal 0 would have Numba compile each kernel it is passed to once more
 # A value's class is (bits >> shift) & mask. Other types have one class.
 _EXPONENT_FIELDS = {
     "bfloat16": (7, 0xFF),
@@ -35,7 +37,7 @@ def _put_class(data: np.ndarray, position: int, gaps: np.ndarray, steps: np.ndar
         count, signs = min(_SIGNS_AT_ONCE, len(steps) - first), 0
         for i in range(count):
             step = steps[first + i]
-            signs |= np.int64(step < 0) << i
+            signs |= int(step < 0) << i
             steps[first + i] = ~step if step < 0 else step - 1  # |step| − 1
         position = put(data, position, signs, count)
     return put_sequence(data, position, steps, scratch)
@@ -66,7 +68,7 @@ def _encoder(word_bytes: int) -> Kernel:
         size = min(len(old), CHUNK) + 1
         places, ranks = np.empty(size, np.uint32), np.empty(size, np.uint32)
         gaps, steps, scratch = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
-        total, position = 0, np.int64(0)
+        total, position = 0, _START
         for first in range(0, len(old), CHUNK):
             before, after = old[first : first + CHUNK], new[first : first + CHUNK]
             seen, found = np.zeros(_CLASSES, np.uint32), np.uint64(0)
@@ -77,14 +79,14 @@ def _encoder(word_bytes: int) -> Kernel:
                 seen[group], places[found], ranks[found] = rank + 1, i, rank
                 found += np.uint64(word != after[np.uint64(i)])
 
-            counts = np.zeros(_CLASSES, np.uint32)
-            for change in range(np.int64(found)):
+            changes, counts = int(np.int64(found)), np.zeros(_CLASSES, np.uint32)
+            for change in range(changes):
                 counts[np.uint64(before[places[change]] >> shift & mask)] += 1
             ends, next_ranks, used = np.zeros(_CLASSES, np.uint32), np.zeros(_CLASSES, np.uint32), np.int64(0)
             for number in range(_CLASSES):
                 ends[number] = ends[number - 1] + counts[number - 1] if number else 0
                 used += counts[number] > 0
-            for change in range(np.int64(found)):
+            for change in range(changes):
                 word = before[places[change]]
                 group = np.uint64(word >> shift & mask)
                 slot = ends[group]
@@ -101,7 +103,7 @@ def _encoder(word_bytes: int) -> Kernel:
                     position = _put_class(data, position, gaps[end - count : end], steps[end - count : end], scratch)
             if position < 0:
                 break
-            total += np.int64(found)
+            total += changes
         return total, position
 
     return encode_words
@@ -116,7 +118,7 @@ def _decoder(word_bytes: int) -> Kernel:
         """Fills `places` and `values` exactly and gives the bits read, or −1."""
         size = min(len(places), CHUNK) + 1
         gaps, steps, scratch = np.empty(size, np.int64), np.empty(size, np.int64), np.empty((2, size), np.int64)
-        total, position = 0, np.int64(0)
+        total, position = 0, _START
         for first in range(0, len(old), CHUNK):
             before = old[first : first + CHUNK]
             slots, ends = np.zeros(_CLASSES, np.uint32), np.zeros(_CLASSES, np.uint32)

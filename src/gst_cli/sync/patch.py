@@ -55,7 +55,7 @@ def _decode(state: Bits, reader: Reader) -> list[Changes]:
 
 def apply(state: Bits, reader: Reader) -> None:
     if reader.kind is not Kind.PATCH:
-        raise PatchError("the message is a snapshot, not a patch")
+        raise PatchError("the message is not a patch")
     if (layout := reader.sized()) != bits.encode_layout(state.layout):
         bits.require_same_layout(bits.decode_layout(layout), "the patch", state.layout, "the weights")
     base, result, current = reader.take(bits.HASH_BYTES), reader.take(bits.HASH_BYTES), state.hash()

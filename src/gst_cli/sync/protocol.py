@@ -1,5 +1,6 @@
-"""The two ends of a sync. Only bytes pass between them."""
+"""The two ends of a sync. Only bytes pass between them: numbered updates one way, acknowledgements the other."""
 
+import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -7,10 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gst_cli.sync import patch, snapshot
+from gst_cli.jit import Kernel, kernel
+from gst_cli.sync import patch, quantized, snapshot, wire
 from gst_cli.sync.bits import Bits, State
+from gst_cli.sync.lossy import Lossy
 from gst_cli.sync.wire import Kind, PatchError, Reader
 
+NO_VERSION = 0  # of a receiver that needs an anchor
+_MAX_EARLY = 4096  # how far ahead of its turn a patch is kept
 _EXPONENTS = {"bfloat16": 0x7F80, "float16": 0x7C00, "float32": 0x7F80_0000, "float64": 0x7FF << 52}
 
 
@@ -18,76 +23,174 @@ class NonFiniteWeightsError(ValueError):
     """The weights hold NaN or infinity, and were not published."""
 
 
-def _require_finite(state: Bits) -> None:
-    for (name, dtype, _), array in zip(state.layout, state.arrays, strict=True):
-        exponent = _EXPONENTS.get(dtype)
-        if exponent and np.maximum.reduce(array & exponent, initial=0) == exponent:
+@functools.cache
+def _surveyor(word_bytes: int) -> Kernel:
+    @kernel(str(word_bytes))
+    def survey(old: np.ndarray, new: np.ndarray, exponent: int) -> tuple[int, bool]:
+        changed, overflowed = 0, False
+        for i in range(len(new)):
+            changed += old[i] != new[i]
+            overflowed |= new[i] & exponent == exponent
+        return changed, overflowed
+
+    return survey
+
+
+def _count_changes(old: Bits, new: Bits) -> dict[str, int]:
+    """By tensor. The same pass refuses weights that are not finite."""
+    counts = {}
+    for (name, dtype, _), before, after in zip(new.layout, old.arrays, new.arrays, strict=True):
+        counts[name], overflowed = _surveyor(after.itemsize)(before, after, _EXPONENTS.get(dtype, 0))
+        if overflowed and dtype in _EXPONENTS:
             raise NonFiniteWeightsError(f"{name} is not finite in {dtype}")
+    return counts
+
+
+def _update(version: int, message: bytes) -> bytes:
+    return wire.seal(Kind.UPDATE, (wire.varint(version), wire.varint(len(message)), message))
+
+
+def read_acknowledgement(message: bytes) -> int:
+    reader = Reader(message)
+    if reader.kind is not Kind.ACKNOWLEDGEMENT:
+        raise PatchError("the message is not an acknowledgement")
+    return reader.number()
 
 
 class Publisher:
-    """Sends a snapshot first and whenever the description changes. In between it sends patches, if `patches`.
+    """Numbers the published weights, and keeps the recent patches for receivers that lag.
 
-    Floating-point weights go out as `dtype`, except those named in `exact`.
+    Floating-point weights go out as `dtype`, except those named in `exact`. With no `encoding` there are no patches,
+    and every version is an anchor.
     """
 
-    def __init__(self, dtype: torch.dtype, *, patches: bool, exact: Collection[str] = ()) -> None:
+    def __init__(
+        self, dtype: torch.dtype, encoding: str | None, *, exact: Collection[str] = (), lossy: Lossy | None = None
+    ) -> None:
+        self.version = NO_VERSION
+        self.published: Bits | None = None
         self._dtype = dtype
-        self._patches = patches
+        self._encoding = encoding
         self._exact = exact
-        self._last: Bits | None = None
+        self._lossy = lossy
         self._spare: Bits | None = None  # the version before the last, whose memory the next one reuses
         self._description = b""
+        self._patches: list[bytes] = []  # up to the current version
+        self._anchor: bytes | None = None
 
     @torch.no_grad()
-    def publish(self, weights: State, description: bytes) -> bytes:
-        """Weights with one description must have the same names and shapes."""
-        last = self._last if description == self._description else None
+    def publish(self, weights: State, description: bytes) -> dict[str, int] | None:
+        """Gives the values changed in each tensor, or None if the description is new and so all are.
+
+        Weights with one description must have the same names and shapes.
+        """
+        last = self.published if description == self._description else None
         if last and self._spare:
             new = self._spare
             torch._foreach_copy_(new.tensors, [weights[name] for name in new.names])
         else:
             new = Bits({name: self._cast(name, tensor) for name, tensor in weights.items()})
-        _require_finite(new)
-        message = patch.encode(last, new, "entropy") if last and self._patches else snapshot.encode(new, description)
-        self._last, self._spare, self._description = new, last, description
-        return message
+        changed = _count_changes(last or new, new)
+        if last is None or self._encoding is None:
+            self._patches = []
+            if self._lossy:
+                self._lossy.restart(new)
+        elif self._lossy:
+            message = self._lossy.encode(last, new, self._encoding)
+            changed = _count_changes(last, new)
+            self._remember(message, new)
+        else:
+            self._remember(patch.encode(last, new, self._encoding), new)
+        self.version += 1
+        self.published, self._spare, self._description, self._anchor = new, last, description, None
+        return changed if last else None
 
     def _cast(self, name: str, tensor: Tensor) -> Tensor:
         dtype = self._dtype if tensor.is_floating_point() and name not in self._exact else tensor.dtype
         return torch.empty(tensor.shape, dtype=dtype).copy_(tensor)
 
+    def _remember(self, message: bytes, result: Bits) -> None:
+        """Patches are dropped once an anchor is the shorter way to catch up."""
+        self._patches.append(_update(self.version + 1, message))
+        while len(self._patches) > 1 and sum(map(len, self._patches)) > result.nbytes:
+            del self._patches[0]
+
+    def updates_since(self, version: int) -> list[bytes]:
+        """The messages that bring a receiver from a version to the current one."""
+        assert self.published
+        behind = self.version - version
+        if version != NO_VERSION and behind <= len(self._patches):
+            return self._patches[len(self._patches) - behind :]
+        self._anchor = self._anchor or _update(self.version, snapshot.encode(self.published, self._description))
+        return [self._anchor]
+
+    def forget_through(self, version: int) -> None:
+        """Every receiver has this version."""
+        del self._patches[: max(len(self._patches) - (self.version - version), 0)]
+        if version == self.version:
+            self._anchor = None
+
     def state_dict(self) -> dict[str, Any]:
-        weights = dict(zip(self._last.names, self._last.tensors, strict=True)) if self._last else {}
-        return {"weights": weights, "description": self._description.decode()}
+        last = self.published
+        return {
+            "version": self.version,
+            "weights": dict(zip(last.names, last.tensors, strict=True)) if last else {},
+            "description": self._description,
+            "patches": self._patches,
+            "lossy": self._lossy.state_dict() if self._lossy else None,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._last, self._spare = Bits(state["weights"]) if state["weights"] else None, None
-        self._description = state["description"].encode()
+        self.version, self._description, self._patches = state["version"], state["description"], state["patches"]
+        self.published, self._spare, self._anchor = Bits(state["weights"]) if state["weights"] else None, None, None
+        if self._lossy:
+            self._lossy.load_state_dict(state["lossy"])
 
 
 class Receiver:
-    """Holds the weights of the last good message."""
+    """Holds a version that was published, whatever arrives and in whatever order."""
 
     def __init__(self) -> None:
+        self.version = NO_VERSION
         self.weights: dict[str, Tensor] = {}
         self.description = b""
-        self._bits: Bits | None = None
+        self._bits = Bits({})
+        self._early: dict[int, bytes] = {}
 
-    def receive(self, message: bytes) -> None:
+    def receive(self, update: bytes) -> bytes:
+        """Gives the acknowledgement. A damaged message raises PatchError and changes nothing."""
+        envelope = Reader(update)
+        if envelope.kind is not Kind.UPDATE:
+            raise PatchError("the message is not an update")
+        version, message = envelope.number(), envelope.sized()
+        envelope.finish()
         reader = Reader(message)
-        if reader.kind is Kind.SNAPSHOT:
-            self._hold(*snapshot.decode(reader))
-        elif self._bits is None:
-            raise PatchError("a patch arrived before any snapshot")
-        else:
-            patch.apply(self._bits, reader)
+        if version > self.version and reader.kind is Kind.SNAPSHOT:
+            self._hold(version, *snapshot.decode(reader))
+        elif self.version != NO_VERSION and version == self.version + 1:
+            self._apply(reader)
+        elif self.version < version <= self.version + _MAX_EARLY:
+            self._early[version] = bytes(message)
+        while self.version != NO_VERSION and self.version + 1 in self._early:
+            self._apply(Reader(self._early.pop(self.version + 1)))
+        self._early = {number: early for number, early in self._early.items() if number > self.version}
+        return wire.seal(Kind.ACKNOWLEDGEMENT, [wire.varint(self.version)])
 
-    def _hold(self, weights: dict[str, Tensor], description: bytes) -> None:
-        self.weights, self.description, self._bits = weights, description, Bits(weights)
+    def _apply(self, reader: Reader) -> None:
+        try:
+            (quantized if reader.kind is Kind.QUANTIZED else patch).apply(self._bits, reader)
+        except PatchError:  # it arrived whole and in turn, so the weights here are not what the publisher thinks
+            self.version, self._early = NO_VERSION, {}
+        else:
+            self.version += 1
+
+    def _hold(self, version: int, weights: dict[str, Tensor], description: bytes) -> None:
+        self.version, self.weights, self.description, self._bits = version, weights, description, Bits(weights)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.weights, "description": self.description.decode()}
+        early = [list(pair) for pair in self._early.items()]
+        return {"version": self.version, "weights": self.weights, "description": self.description, "early": early}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._hold(state["weights"], state["description"].encode())
+        self._hold(state["version"], state["weights"], state["description"])
+        self._early = dict(state["early"])

@@ -19,6 +19,9 @@ class PatchError(ValueError):
 class Kind(enum.IntEnum):
     SNAPSHOT = 0
     PATCH = 1
+    QUANTIZED = 2
+    UPDATE = 3
+    ACKNOWLEDGEMENT = 4
 
 
 def varint(number: int) -> bytes:
@@ -36,14 +39,16 @@ def sized(data: bytes) -> bytes:
 
 
 def seal(kind: Kind, parts: Iterable[bytes | memoryview]) -> bytes:
-    message = b"".join((_MAGIC, bytes((VERSION, kind)), *parts))
-    return message + xxhash.xxh3_64_digest(message)
+    pieces, checksum = [_MAGIC, bytes((VERSION, kind)), *parts], xxhash.xxh3_64()
+    for piece in pieces:
+        checksum.update(piece)
+    return b"".join((*pieces, checksum.digest()))
 
 
 class Reader:
     """Reads a checked message's body. It hands out views, so a declared size never causes an allocation."""
 
-    def __init__(self, message: bytes) -> None:
+    def __init__(self, message: bytes | memoryview) -> None:
         view = memoryview(message)
         if len(view) < _HEAD_BYTES + _CHECKSUM_BYTES or view[: len(_MAGIC)] != _MAGIC:
             raise PatchError("this is not a sync message, or it is cut short")

@@ -45,7 +45,11 @@ def show_layers(title: str, learner: Learner, directory: Path) -> None:
             structure = "spared" if layer.mask is None else layer.structure.name
             sizes = f"{layer.values.numel():,}", f"{layer.entries:,}", f"{layer.entries / census.dense:.1%}"
             table.add_row(f"{network}.{name}", str(layer.in_features), str(layer.out_features), structure, *sizes)
-    path = "the fast path" if learner.actor.body.runs_fast else "the reference layers"
+    if not table.rows:
+        say(title, f"folder: {directory}", f"{census.dense:,} parameters, none of them covered")
+        return
+    fast = all(getattr(trainee.network, "runs_fast", False) for trainee in learner.trainees.values())
+    path = "the fast path" if fast else "the reference layers"
     console = _console()
     with console.capture() as drawn:
         console.print(table)
@@ -54,7 +58,7 @@ def show_layers(title: str, learner: Learner, directory: Path) -> None:
 
 
 def _number(value: float | None) -> str:
-    return "-" if value is None or math.isnan(value) else f"{value:,.1f}"
+    return "-" if value is None or math.isnan(value) else f"{value:,.{1 if abs(value) >= 10 else 2}f}"
 
 
 def show_summary(summary: dict[str, Any], directory: Path) -> None:
@@ -67,6 +71,8 @@ def show_summary(summary: dict[str, Any], directory: Path) -> None:
         "sync": f"{filesize.decimal(sent)}, {dense / sent:.1f}x below dense fp32" if sent else "none",
         "folder": directory,
     }
+    if summary["utilisation"] < 1 or summary["staleness"]:
+        lines["link"] = f"utilisation {summary['utilisation']:.1%}, {summary['staleness']:.1f} versions stale"
     if summary["status"] == "interrupted":
         lines["go on with"] = shlex.join(["gst-run", f"resume={directory}"])
     say("", *(f"{name:<12}{text}" for name, text in lines.items()))
@@ -103,7 +109,7 @@ class ProgressDisplay:
         left = "warming up" if warming_up else f"{datetime.timedelta(seconds=int(seconds_left))} left"
         text = (
             f"{progress.step:,}/{progress.total_steps:,}  return {_number(progress.score.mean)}  "
-            f"CR {self._compression.ratio:.1%}  {speed:,.0f} steps/s  {left}"
+            f"CR {self._compression.ratio:.1%}  {_number(speed)} steps/s  {left}"
         )
         if self._on_terminal:
             self._bar.update(self._task, completed=progress.step, description=text, refresh=True)

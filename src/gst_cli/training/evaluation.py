@@ -13,7 +13,6 @@ from gst_cli.errors import RunError
 from gst_cli.policy.actor import Actor
 from gst_cli.seeding import Source
 from gst_cli.training.progress import Progress
-from gst_cli.training.worker import Worker
 
 STEP_CAP = 10_000  # for a task with no time limit
 
@@ -40,11 +39,9 @@ def play(
 
 
 class Evaluation:
-    def __init__(self, config: EvalConfig, seed: int, task: ControlTask, worker: Worker) -> None:
+    def __init__(self, config: EvalConfig, evaluate: Callable[[], list[float]]) -> None:
         self._config = config
-        self._seed = seed
-        self._task = task
-        self._worker = worker
+        self._evaluate = evaluate
         self.step: int | None = None
         self.returns: list[float] = []
 
@@ -55,7 +52,7 @@ class Evaluation:
     def bring_up_to_date(self, progress: Progress) -> None:
         if (self.step, len(self.returns)) != (progress.step, self._config.episodes):
             with progress.off_the_clock():
-                self.returns = play(self._worker.actor, self._task, self._config.episodes, self._seed)
+                self.returns = self._evaluate()
             self.step = progress.step
 
     @property

@@ -1,43 +1,39 @@
 """A run's parts, built from its config and wired together."""
 
-from gst_cli import seeding
 from gst_cli.algos.base import Stateful
-from gst_cli.algos.td3 import TD3, TD3Explorer
-from gst_cli.config.schema import Config
-from gst_cli.envs.control import ControlTask
-from gst_cli.seeding import Source
-from gst_cli.training.compression import Compression, coverage
+from gst_cli.config.schema import Config, TD3Config
+from gst_cli.training.compression import Compression
+from gst_cli.training.control import ControlSetup
+from gst_cli.training.drift import Drift
 from gst_cli.training.evaluation import Evaluation
 from gst_cli.training.loop import Callback
-from gst_cli.training.metrics import Metrics
+from gst_cli.training.metrics import Metrics, Source
 from gst_cli.training.progress import Progress
+from gst_cli.training.setup import Setup, acting_dtype
 from gst_cli.training.syncing import Syncing
-from gst_cli.training.worker import Worker
+from gst_cli.training.text import TextSetup
 
 
 class Experiment:
     def __init__(self, config: Config) -> None:
-        algo, seed = config.algo, config.seed
+        algo = config.algo
         self.config = config
-        self._tasks = [ControlTask(config.env.id, config.env.options) for _ in ("training", "evaluation")]
-        self.spaces = self._tasks[0].spaces
-        self.learner = TD3(
-            algo, self.spaces, coverage(config.gst), seed, device=config.device, fast_path=config.fast_path
-        )
+        self.setup: Setup = ControlSetup(config, algo) if isinstance(algo, TD3Config) else TextSetup(config, algo)
+        self.learner, self.workers = self.setup.learner, self.setup.workers
         self.compression = Compression(config, self.learner)
-        explorer, episode_seeds = TD3Explorer(algo, self.spaces, seed), seeding.generator(seed, Source.ENVIRONMENT)
-        self.worker = Worker(self._tasks[0], explorer, episode_seeds, fast_path=config.fast_path)
-        self.syncing = Syncing(config.sync, self.learner, self.worker, self.compression)
-        self.evaluation = Evaluation(config.eval, seed, self._tasks[1], self.worker)
+        self.syncing = Syncing(config, self.learner, self.workers, self.compression)
+        self.drift = None if isinstance(algo, TD3Config) else Drift(self.learner, acting_dtype(config.sync))
+        self.evaluation = Evaluation(config.eval, self.setup.evaluate)
+        sources: list[Source] = [self.syncing, self.workers, *([self.drift] if self.drift else [])]
         self.metrics = Metrics(
-            config.log.every_steps, self.learner.loss_names, self.compression, self.syncing, self.evaluation
+            config.log.every_steps, self.learner.loss_names, self.compression, self.evaluation, sources
         )
-        self.progress = Progress(config.steps, algo.warmup_steps, config.gst.prune.window_episodes)
+        self.progress = Progress(config.steps, config.warmup_steps, config.gst.prune.window_episodes)
 
     @property
     def callbacks(self) -> list[Callback]:
-        """In order: the worker gets the pruned weights, evaluation sees the worker's, and the log sees all."""
-        return [self.compression, self.syncing, self.evaluation, self.metrics]
+        """In order: the workers get the pruned weights, evaluation sees a worker's, and the log sees all."""
+        return [self.compression, self.syncing, *([self.drift] if self.drift else []), self.evaluation, self.metrics]
 
     @property
     def pieces(self) -> dict[str, Stateful]:
@@ -52,5 +48,4 @@ class Experiment:
         return f"{self.config.env.id}, {self.config.algo.name.upper()}, {method}, seed {self.config.seed}"
 
     def close(self) -> None:
-        for task in self._tasks:
-            task.close()
+        self.setup.close()

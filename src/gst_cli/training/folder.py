@@ -20,7 +20,17 @@ CURVES = "curves.png"
 SUMMARY = "summary.json"
 CHECKPOINT = "checkpoint"
 _SWEEP = "multirun.yaml"
-_TRACES = (HYDRA, METRICS, TENSORBOARD, CURVES, SUMMARY, "policy.gst", f"{CHECKPOINT}/{documents.CONFIG}", _SWEEP)
+_TRACES = (
+    HYDRA,
+    METRICS,
+    TENSORBOARD,
+    CURVES,
+    SUMMARY,
+    "policy.gst",
+    "policy.safetensors",
+    f"{CHECKPOINT}/{documents.CONFIG}",
+    _SWEEP,
+)
 
 
 @contextlib.contextmanager

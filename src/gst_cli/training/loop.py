@@ -7,7 +7,7 @@ from typing import Protocol
 from gst_cli.algos.base import Learner, Losses
 from gst_cli.errors import RunError
 from gst_cli.training.progress import Progress
-from gst_cli.training.worker import Worker
+from gst_cli.training.workers import Workers
 
 
 class Callback(Protocol):
@@ -15,10 +15,10 @@ class Callback(Protocol):
 
 
 def run(
-    progress: Progress, worker: Worker, learner: Learner, callbacks: Sequence[Callback], stop: Callable[[], bool]
+    progress: Progress, workers: Workers, learner: Learner, callbacks: Sequence[Callback], stop: Callable[[], bool]
 ) -> None:
     while progress.step < progress.total_steps and not stop():
-        experience = worker.collect()
+        experience = workers.collect()
         progress.advance(experience)
         losses = learner.update(experience)
         _require_finite(losses, progress.step)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -12,7 +12,10 @@ from gst_cli.training.compression import Compression
 from gst_cli.training.evaluation import Evaluation
 from gst_cli.training.logs import Logs, Row
 from gst_cli.training.progress import Progress
-from gst_cli.training.syncing import Syncing
+
+
+class Source(Protocol):
+    def metrics(self) -> dict[str, float]: ...
 
 
 class Metrics:
@@ -23,13 +26,13 @@ class Metrics:
         every_steps: int,
         loss_names: Sequence[str],
         compression: Compression,
-        syncing: Syncing,
         evaluation: Evaluation,
+        others: Sequence[Source],
     ) -> None:
         self.rows: list[Row] = []
         self._every_steps = every_steps
         self._compression = compression
-        self._syncing = syncing
+        self._sources = [compression, *others]
         self._evaluation = evaluation
         self._loss_sums = dict.fromkeys(loss_names, 0.0)
         self._loss_counts = dict.fromkeys(loss_names, 0)
@@ -57,8 +60,7 @@ class Metrics:
             "episodes": progress.episodes,
             "episode_return": progress.score.mean,
             "eval_return": self._evaluation.mean_return if evaluated else math.nan,
-            **self._compression.metrics(),
-            **self._syncing.metrics(),
+            **{name: value for source in self._sources for name, value in source.metrics().items()},
             **{name: self._loss_sums[name] / count if count else math.nan for name, count in self._loss_counts.items()},
         }
 

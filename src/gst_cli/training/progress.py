@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from gst_cli.algos.base import Transition
+from gst_cli.algos.base import Experience
 from gst_cli.compress.schedules import Score
 
 
@@ -19,19 +19,19 @@ class Progress:
         self.checkpoint_seconds = 0.0
         self._warmup_steps = warmup_steps
         self._recent_returns: deque[float] = deque(maxlen=window_episodes)
-        self._open_return = 0.0
+        self._open_returns: dict[int, float] = {}
         self._started = time.perf_counter()
         self._training_seconds = 0.0
         self._last_tick = self._started
 
-    def advance(self, experience: list[Transition]) -> None:
+    def advance(self, experience: Experience) -> None:
         self._tick()
-        for transition in experience:
-            self.step += 1
-            self._open_return = transition.reward + (0 if transition.starts_episode else self._open_return)
-            if transition.terminated or transition.truncated:
-                self.episodes += 1
-                self._recent_returns.append(self._open_return)
+        self.step += 1
+        so_far = 0 if experience.starts_episode else self._open_returns[experience.stream]
+        self._open_returns[experience.stream] = so_far + experience.reward
+        if experience.terminated or experience.truncated:
+            self.episodes += 1
+            self._recent_returns.append(so_far + experience.reward)
 
     def due(self, every_steps: int) -> bool:
         """True at multiples of a non-zero interval, and at the last step."""
@@ -74,14 +74,14 @@ class Progress:
             "step": self.step,
             "episodes": self.episodes,
             "recent_returns": list(self._recent_returns),
-            "open_return": self._open_return,
+            "open_returns": [list(pair) for pair in self._open_returns.items()],
             "wall_seconds": self.wall_seconds,
             "training_seconds": self._training_seconds,
             "checkpoint_seconds": self.checkpoint_seconds,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.step, self.episodes, self._open_return = state["step"], state["episodes"], state["open_return"]
+        self.step, self.episodes, self._open_returns = state["step"], state["episodes"], dict(state["open_returns"])
         self._recent_returns = deque(state["recent_returns"], self._recent_returns.maxlen)
         self._last_tick = time.perf_counter()
         self._started = self._last_tick - state["wall_seconds"]

@@ -30,6 +30,7 @@ def weights_sha256(learner: Learner) -> str:
 def summarise(experiment: Experiment, status: str, error: str | None) -> dict[str, Any]:
     learner, row = experiment.learner, experiment.metrics.row(experiment.progress)
     census = accounting.census(trainee.network for trainee in learner.trainees.values())
+    extra = ["transformers"] if experiment.config.algo.name == "grpo" else []
     figures = {
         "format_version": FORMAT_VERSION,
         "status": status,
@@ -40,9 +41,10 @@ def summarise(experiment: Experiment, status: str, error: str | None) -> dict[st
         "compression_final": row["compression_ratio"],
         **{name: row[name] for name in ("compression_avg", "compression_actor", "compression_with_masks")},
         **{name: row[name] for name in ("sparsity", "block", "episodes", "steps_per_second", "wall_seconds")},
-        **experiment.syncing.metrics(),
+        **experiment.syncing.summary(),
+        **experiment.workers.metrics(),
         "checkpoint_seconds": round(experiment.progress.checkpoint_seconds, 3),
-        "episodes_restarted": experiment.worker.episodes_restarted,
+        "episodes_restarted": sum(worker.episodes_restarted for worker in experiment.workers.members),
         "phase_shift_step": experiment.compression.shift_step,
         "covered_share": census.covered_share,
         "parameters_dense": census.dense,
@@ -51,13 +53,14 @@ def summarise(experiment: Experiment, status: str, error: str | None) -> dict[st
         "per_update": {
             name: dataclasses.asdict(accounting.update_cost(learner.workloads(), skip_zeros=skip))
             for name, skip in (("as_run", False), ("skipping_zeros", True))
+            if learner.workloads()
         },
         "weights_sha256": weights_sha256(learner),
         "processor": machine.processor(),
         "versions": {
             "gst-run": __version__,
             "python": platform.python_version(),
-            **{name: metadata.version(name) for name in _DEPENDENCIES},
+            **{name: metadata.version(name) for name in (*_DEPENDENCIES, *extra)},
         },
     }
     # JSON has no NaN.

@@ -1,63 +1,119 @@
-"""The callback that sends the learner's actor to the worker."""
+"""The callback that sends the learner's actor to the workers, over the simulated link."""
 
+import dataclasses
 from typing import Any
 
-import torch
-
+from gst_cli import seeding
 from gst_cli.algos.base import Learner, Losses
 from gst_cli.compress import accounting
-from gst_cli.config.schema import SyncConfig
+from gst_cli.config.schema import Config
 from gst_cli.errors import RunError
 from gst_cli.policy.actor import STATISTICS
-from gst_cli.sync.protocol import NonFiniteWeightsError, Publisher
+from gst_cli.sync import lossy
+from gst_cli.sync.link import LinkSettings
+from gst_cli.sync.protocol import NO_VERSION, NonFiniteWeightsError, Publisher
+from gst_cli.sync.simulation import LinkDownError, Simulation
 from gst_cli.training.compression import Compression
 from gst_cli.training.progress import Progress
-from gst_cli.training.worker import Worker
+from gst_cli.training.setup import acting_dtype
+from gst_cli.training.traffic import Traffic
+from gst_cli.training.workers import Workers
 
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+def _simulation(config: Config) -> Simulation:
+    sync, approximation = config.sync, None
+    if sync.mode in lossy.METHODS:
+        settings = lossy.LossySettings(sync.mode, sync.error_feedback, sync.keep, sync.threshold, config.budget_bytes)
+        approximation = lossy.Lossy(settings, STATISTICS)
+    encoding = None if sync.mode == "dense" else sync.encoding
+    publisher = Publisher(acting_dtype(sync), encoding, exact=STATISTICS, lossy=approximation)
+    link, generator = LinkSettings(**dataclasses.asdict(sync.link)), seeding.generator(config.seed, seeding.Source.LINK)
+    return Simulation(publisher, config.workers, link, sync.max_attempts, generator)
 
 
 class Syncing:
     """Syncs every `every_updates` policy updates, and at once after pruning or a phase shift."""
 
-    def __init__(self, config: SyncConfig, learner: Learner, worker: Worker, compression: Compression) -> None:
-        self._config = config
+    def __init__(self, config: Config, learner: Learner, workers: Workers, compression: Compression) -> None:
+        self.simulation = _simulation(config)
+        self._config = config.sync
         self._learner = learner
-        self._worker = worker
+        self._workers = workers.members
         self._compression = compression
-        self._publisher = Publisher(DTYPES[config.dtype], patches=config.mode == "pulse", exact=STATISTICS)
-        actor = learner.actor
-        statistics = sum(tensor.numel() for tensor in actor.normalizer.buffers()) if actor.normalizer else 0
-        self._dense_bytes = 4 * (accounting.census([actor]).dense + statistics)
-        self._syncs = self._bytes = self._synced_updates = self._synced_changes = 0
-        if config.mode == "none":
-            worker.actor = actor
-        else:
-            self._sync(0)
+        weights, _ = learner.published()
+        statistics = sum(weights[name].numel() for name in STATISTICS if name in weights)
+        self._traffic = Traffic(list(weights), accounting.census([learner.actor]).dense + statistics, config.workers)
+        self._adopted = [NO_VERSION] * config.workers
+        self._synced_updates = self._synced_changes = self._steps = self._versions_behind = 0
+        if config.sync.mode == "none":
+            for worker in self._workers:
+                worker.actor = learner.actor
+
+    def start(self) -> None:
+        """A worker cannot act before its first weights, so this sync blocks in either mode."""
+        if self._config.mode != "none" and self.simulation.publisher.version == NO_VERSION:
+            self._exchange(0, 0, publish=True, blocking=True)
 
     def after_update(self, progress: Progress, losses: Losses) -> None:
+        if self._config.mode == "none":
+            return
         stale = self._learner.policy_updates - self._synced_updates >= self._config.every_updates
-        if self._config.mode != "none" and (stale or self._compression.changes > self._synced_changes):
-            self._sync(progress.step)
+        due = stale or self._compression.changes > self._synced_changes
+        self._exchange(progress.step, self._config.compute_ms / 1e3, publish=due, blocking=self._config.blocking)
+        self._steps += 1
+        self._versions_behind += sum(self.simulation.publisher.version - version for version in self._adopted)
 
-    def _sync(self, step: int) -> None:
-        actor = self._learner.actor
+    def _exchange(self, step: int, compute_seconds: float, *, publish: bool, blocking: bool) -> None:
         try:
-            message = self._publisher.publish(actor.weights(), actor.architecture.encode())
+            self.simulation.compute(compute_seconds)
+            if publish:
+                self._publish()
+                self.simulation.wait() if blocking else self.simulation.compute(0)
         except NonFiniteWeightsError as error:
             raise RunError(f"the actor was not published at step {step}: {error}") from error
-        self._worker.receive(message)
-        self._syncs += 1
-        self._bytes += len(message)
+        except LinkDownError as error:
+            link = f"sync.link.loss={self._config.link.loss} and sync.link.corruption={self._config.link.corruption}"
+            raise RunError(
+                f"the link is down at step {step}: {error}; lower {link}, or raise sync.max_attempts"
+            ) from error
+        self._hand_over()
+
+    def _publish(self) -> None:
+        publisher = self.simulation.publisher
+        changed = publisher.publish(*self._learner.published())
+        assert publisher.published
+        self._traffic.record(publisher.published, changed)
         self._synced_updates, self._synced_changes = self._learner.policy_updates, self._compression.changes
 
+    def _hand_over(self) -> None:
+        for number, (worker, receiver) in enumerate(zip(self._workers, self.simulation.receivers, strict=True)):
+            if receiver.version not in (NO_VERSION, self._adopted[number]):
+                worker.adopt(receiver.weights, receiver.description)
+                self._adopted[number] = receiver.version
+
     def metrics(self) -> dict[str, float]:
-        return {"syncs": self._syncs, "sync_bytes": self._bytes, "sync_bytes_dense": self._syncs * self._dense_bytes}
+        totals = self.simulation.totals
+        return {
+            "sync_bytes": totals.bytes_sent,
+            **self._traffic.metrics(),
+            "staleness": self._versions_behind / max(self._steps * len(self._workers), 1),
+            "utilisation": self.simulation.utilisation,
+            "virtual_seconds": totals.now,
+            "sync_timeouts": totals.timeouts,
+            "sync_rejected": totals.rejected,
+        }
+
+    def summary(self) -> dict[str, Any]:
+        whole_run = {name: value for name, value in self.metrics().items() if not name.startswith("update_sparsity")}
+        return whole_run | self._traffic.summary(self.simulation.totals.bytes_sent)
 
     def state_dict(self) -> dict[str, Any]:
-        counters = [self._syncs, self._bytes, self._synced_updates, self._synced_changes]
-        return {"publisher": self._publisher.state_dict(), "counters": counters}
+        counters = [self._synced_updates, self._synced_changes, self._steps, self._versions_behind]
+        return {"simulation": self.simulation.state_dict(), "traffic": self._traffic.state_dict(), "counters": counters}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._publisher.load_state_dict(state["publisher"])
-        self._syncs, self._bytes, self._synced_updates, self._synced_changes = state["counters"]
+        self.simulation.load_state_dict(state["simulation"])
+        self._traffic.load_state_dict(state["traffic"])
+        self._synced_updates, self._synced_changes, self._steps, self._versions_behind = state["counters"]
+        self._adopted = [NO_VERSION] * len(self._workers)
+        self._hand_over()

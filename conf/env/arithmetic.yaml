@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /algo: grpo
+  - override /gst: dense
+
+env:
+  id: arithmetic

@@ -1,0 +1,3 @@
+mode: adaptive
+link:
+  mbit_per_s: 1.0

@@ -1,0 +1,2 @@
+mode: sign
+dtype: fp32 # bf16 would round most of these small steps away, and save bytes only in anchors

@@ -1,0 +1,70 @@
+"""A Hugging Face causal language model, as a policy over tokens."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gst_cli.errors import InputError, require
+
+PADDING = -1
+
+
+def load(kind: str, name: str, **options: Any) -> Any:
+    """transformers.<kind>.from_pretrained, for a name on the hub or a folder. The model's own code is never run."""
+    transformers = require("transformers", "algo=grpo")
+    transformers.utils.logging.disable_progress_bar()
+    try:
+        return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **options)
+    except Exception as error:  # the hub's client and each model's loader have errors of their own
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(f"algo.model={name} cannot be loaded as a causal language model: {reason}") from error
+
+
+def count_parameters(name: str) -> int:
+    """From the model's config alone. It also finds out whether there is a tokenizer."""
+    config, transformers = load("AutoConfig", name), require("transformers", "algo=grpo")
+    try:
+        with torch.device("meta"):
+            model = transformers.AutoModelForCausalLM.from_config(config)
+    except ValueError as error:
+        raise InputError(f"algo.model={name} is a {config.model_type}, not a causal language model") from error
+    if not load("AutoTokenizer", name)("1+1=")["input_ids"]:
+        raise InputError(f"algo.model={name} has no tokenizer that can write a sum")
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def encode(tokenizer: Any, prompts: Sequence[str]) -> np.ndarray:
+    """[prompts, tokens], padded on the left."""
+    rows = tokenizer(list(prompts))["input_ids"]
+    return np.array([[PADDING] * (max(map(len, rows)) - len(row)) + row for row in rows], np.int64)
+
+
+def next_token_log_probs(model: Any, tokens: np.ndarray, positions: int) -> Tensor:
+    """After each of the last `positions` tokens: [rows, positions, vocabulary]. Equal rows are computed once."""
+    distinct, rows = np.unique(tokens, axis=0, return_inverse=True)
+    ids = torch.from_numpy(distinct).to(model.device)
+    present = (ids != PADDING).long()
+    optional = {"position_ids": (present.cumsum(1) - 1).clamp(min=0), "logits_to_keep": positions, "use_cache": False}
+    taken = {name: value for name, value in optional.items() if name in inspect.signature(model.forward).parameters}
+    logits = model(input_ids=ids.clamp(min=0), attention_mask=present, **taken).logits[:, -positions:]
+    # A product, because the gradient of indexing would be summed in an order that varies between threads.
+    copies = torch.eye(len(distinct), device=logits.device)[rows.ravel()]
+    return (copies @ logits.flatten(1)).unflatten(1, logits.shape[1:]).log_softmax(-1)
+
+
+@torch.no_grad()
+def generate(
+    model: Any, prompts: np.ndarray, new_tokens: int, generator: np.random.Generator | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The prompts with sampled tokens appended, and those tokens' log-probabilities. No generator: the likeliest."""
+    tokens, log_probs = prompts, []
+    for _ in range(new_tokens):
+        options = next_token_log_probs(model, tokens, 1)[:, 0].numpy(force=True)
+        chosen = (options if generator is None else options + generator.gumbel(size=options.shape)).argmax(axis=1)
+        tokens = np.column_stack((tokens, chosen))
+        log_probs.append(options[np.arange(len(chosen)), chosen])
+    return tokens, np.column_stack(log_probs)

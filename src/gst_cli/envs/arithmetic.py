@@ -1,0 +1,25 @@
+"""Sums for a language model to complete, with an answer that can be checked."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+ID = "arithmetic"
+_EXAMPLE = "12+31=43\n"
+
+
+class Problem(NamedTuple):
+    prompt: str
+    answer: int
+
+
+def draw(generator: np.random.Generator, count: int) -> list[Problem]:
+    """Two-digit terms whose sum has two digits."""
+    return [Problem(f"{_EXAMPLE}{a}+{b}=", a + b) for a, b in generator.integers(10, 50, (count, 2)).tolist()]
+
+
+def reward(problem: Problem, completion: str) -> float:
+    """1 if the completion's first number is the answer."""
+    number = re.match(r" *([0-9]+)", completion)
+    return float(number is not None and int(number[1]) == problem.answer)

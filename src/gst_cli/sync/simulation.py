@@ -1,0 +1,149 @@
+"""A publisher and its receivers, each over a link of its own, as a discrete-event simulation.
+
+A receiver has at most one delivery under way: all that it needs to reach the version that was current when the delivery
+began. The next begins when that one is acknowledged or times out, so a slow link lags but never builds a queue.
+"""
+
+import dataclasses
+import heapq
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gst_cli.sync.link import TICK, Link, LinkSettings
+from gst_cli.sync.protocol import NO_VERSION, Publisher, Receiver, read_acknowledgement
+from gst_cli.sync.wire import PatchError
+
+_ACKNOWLEDGEMENT_BYTES = 24  # at most
+
+
+class LinkDownError(ConnectionError):
+    """Delivery after delivery went unanswered."""
+
+
+@dataclass
+class _Peer:
+    """What the publisher knows of a receiver."""
+
+    acknowledged: int = NO_VERSION
+    awaited: int = NO_VERSION
+    deadline: float = math.inf  # of the delivery under way, if there is one
+    attempts: int = 0  # since the last sign of progress
+
+
+@dataclass
+class Totals:
+    now: float = 0.0
+    waited: float = 0.0
+    bytes_sent: int = 0  # both ways, whether or not they arrived
+    messages: int = 0
+    timeouts: int = 0
+    rejected: int = 0
+
+
+class Simulation:
+    def __init__(
+        self, publisher: Publisher, workers: int, link: LinkSettings, max_attempts: int, generator: np.random.Generator
+    ) -> None:
+        self.publisher = publisher
+        self.receivers = [Receiver() for _ in range(workers)]
+        self.totals = Totals()
+        self._settings = link
+        self._max_attempts = max_attempts
+        self._generator = generator
+        self._peers = [_Peer() for _ in range(workers)]
+        self._links = [(Link(link, generator), Link(link, generator)) for _ in range(workers)]  # down, up
+        self._in_flight: list[tuple[float, int, int, bool, bytes]] = []  # arrival, serial, worker, upwards, message
+
+    @property
+    def utilisation(self) -> float:
+        """The share of the time in which the learner computed."""
+        return 1 - self.totals.waited / self.totals.now if self.totals.now else 1.0
+
+    def compute(self, seconds: float) -> None:
+        """Time passes while the learner works, and the links go on delivering."""
+        end = self.totals.now + seconds
+        self._start_deliveries()
+        while self._handle_next_event(end):
+            pass
+        self.totals.now = end
+
+    def wait(self) -> None:
+        """Time passes until every receiver has acknowledged the current version."""
+        began = self.totals.now
+        self._start_deliveries()
+        while any(peer.acknowledged < self.publisher.version for peer in self._peers):
+            self._handle_next_event(math.inf)
+        self.totals.waited += self.totals.now - began
+
+    def _start_deliveries(self) -> None:
+        for worker, peer in enumerate(self._peers):
+            if peer.deadline < math.inf or peer.acknowledged == self.publisher.version:
+                continue
+            if peer.attempts == self._max_attempts:
+                raise LinkDownError(f"worker {worker} answered none of {peer.attempts} deliveries")
+            updates = self.publisher.updates_since(peer.acknowledged)
+            for update in updates:
+                self._send(worker, update, upwards=False)
+            answers = self._settings.sending_seconds(2 * len(updates) * _ACKNOWLEDGEMENT_BYTES)
+            peer.deadline = self._links[worker][0].free_at + 3e-3 * self._settings.latency_ms + answers + TICK
+            peer.awaited, peer.attempts = self.publisher.version, peer.attempts + 1
+
+    def _send(self, worker: int, message: bytes, *, upwards: bool) -> None:
+        self.totals.bytes_sent += len(message)
+        self.totals.messages += 1
+        for arrival, data in self._links[worker][upwards].send(message, self.totals.now):
+            heapq.heappush(self._in_flight, (arrival, self.totals.messages, worker, upwards, data))
+
+    def _handle_next_event(self, until: float) -> bool:
+        impatient = min(self._peers, key=lambda peer: peer.deadline)
+        arrival = self._in_flight[0][0] if self._in_flight else math.inf
+        if min(arrival, impatient.deadline) > until:
+            return False
+        if arrival <= impatient.deadline:
+            self.totals.now, _, worker, upwards, message = heapq.heappop(self._in_flight)
+            try:
+                if upwards:
+                    self._note(self._peers[worker], read_acknowledgement(message))
+                else:
+                    self._send(worker, self.receivers[worker].receive(message), upwards=True)
+            except PatchError:
+                self.totals.rejected += 1
+        else:
+            self.totals.now, impatient.deadline = impatient.deadline, math.inf
+            self.totals.timeouts += 1
+        self._start_deliveries()
+        return True
+
+    def _note(self, peer: _Peer, version: int) -> None:
+        if version > peer.acknowledged:
+            peer.acknowledged, peer.attempts = version, 0
+        elif version == NO_VERSION:
+            peer.acknowledged = NO_VERSION
+        if peer.acknowledged >= peer.awaited:
+            peer.deadline = math.inf
+        self.publisher.forget_through(min(other.acknowledged for other in self._peers))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "publisher": self.publisher.state_dict(),
+            "receivers": [receiver.state_dict() for receiver in self.receivers],
+            "peers": [dataclasses.asdict(peer) for peer in self._peers],
+            "free_at": [[link.free_at for link in pair] for pair in self._links],
+            "in_flight": [list(event) for event in self._in_flight],
+            "totals": dataclasses.asdict(self.totals),
+            "generator": self._generator.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.publisher.load_state_dict(state["publisher"])
+        for receiver, saved in zip(self.receivers, state["receivers"], strict=True):
+            receiver.load_state_dict(saved)
+        for (down, up), times in zip(self._links, state["free_at"], strict=True):
+            down.free_at, up.free_at = times
+        self._peers = [_Peer(**peer) for peer in state["peers"]]
+        self._in_flight = [tuple(event) for event in state["in_flight"]]
+        self.totals = Totals(**state["totals"])
+        self._generator.bit_generator.state = state["generator"]

@@ -1,0 +1,31 @@
+"""What a run needs from a kind of task and its algorithm."""
+
+from typing import Protocol
+
+import torch
+
+from gst_cli.algos.base import Learner
+from gst_cli.checkpoint.pieces import Ring
+from gst_cli.config.schema import SyncConfig
+from gst_cli.training.workers import Workers
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+class Setup(Protocol):
+    learner: Learner
+    workers: Workers
+    ring: Ring | None  # experience that is saved piece by piece
+    policy_name: str
+
+    def evaluate(self) -> list[float]:
+        """The first worker's policy, without noise, on the same episodes every time."""
+
+    def encode_policy(self, step: int) -> bytes:
+        """The first worker's policy, as the file `policy_name`."""
+
+    def close(self) -> None: ...
+
+
+def acting_dtype(sync: SyncConfig) -> torch.dtype:
+    return torch.float32 if sync.mode == "none" else _DTYPES[sync.dtype]

@@ -1,0 +1,51 @@
+"""The acting workers, which act in rounds and hand their experience to the learner one piece at a time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from torch import Tensor
+
+from gst_cli.algos.base import Experience, Stateful
+
+
+class Worker(Stateful, Protocol):
+    actor: Any  # the learner's own under sync=none; otherwise a copy that only `adopt` changes
+    episodes_restarted: int
+
+    def adopt(self, weights: Mapping[str, Tensor], description: bytes) -> None:
+        """Act on these weights from now on."""
+
+    def collect(self) -> Experience: ...
+
+
+class Workers:
+    """In a round every worker acts once, on the weights that it holds when the round begins."""
+
+    def __init__(self, members: Sequence[Worker], rebuild: Callable[..., Experience]) -> None:
+        """`rebuild` makes a piece of experience from its fields."""
+        self.members = members
+        self.experience_bytes = 0
+        self._rebuild = rebuild
+        self._waiting: list[Any] = []
+
+    def collect(self) -> Experience:
+        if not self._waiting:
+            self._waiting = [worker.collect() for worker in self.members]
+        self.experience_bytes += self._waiting[0].nbytes
+        return self._waiting.pop(0)
+
+    def metrics(self) -> dict[str, float]:
+        return {"experience_bytes": self.experience_bytes}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "members": [worker.state_dict() for worker in self.members],
+            "waiting": [experience._asdict() for experience in self._waiting],
+            "experience_bytes": self.experience_bytes,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for worker, saved in zip(self.members, state["members"], strict=True):
+            worker.load_state_dict(saved)
+        self._waiting = [self._rebuild(**fields) for fields in state["waiting"]]
+        self.experience_bytes = state["experience_bytes"]
