@@ -32,6 +32,7 @@ SMALL = (
 )
 # Prunes on a timetable, so that the shift is sure to come, at step 140.
 SHIFTING = ("gst.prune.schedule=cubic", "gst.prune.start_step=100", "gst.prune.end_step=300", "gst.s_shift=0.3")
+FAULTS = ("sync.link.loss=0.2", "sync.link.corruption=0.05", "sync.link.duplication=0.2", "sync.link.reordering=0.3")
 CLOCKS = ("wall_seconds", "steps_per_second", "checkpoint_seconds")
 
 
@@ -45,13 +46,15 @@ def small(*words):
 
 
 def experiment(*words):
-    return Experiment(compose.load(*small(*words)))
+    trial = Experiment(compose.load(*small(*words)))
+    trial.syncing.start()
+    return trial
 
 
 def advance(trial, steps, *extra_callbacks):
     end = trial.progress.step + steps
     callbacks = [trial.compression, trial.syncing, *extra_callbacks]
-    loop.run(trial.progress, trial.worker, trial.learner, callbacks, lambda: trial.progress.step >= end)
+    loop.run(trial.progress, trial.workers, trial.learner, callbacks, lambda: trial.progress.step >= end)
     return trial
 
 
@@ -72,7 +75,7 @@ def outcome(folder):
     events = EventAccumulator(str(folder / "tensorboard"), purge_orphaned_data=False).Reload()
     tags = set(events.Tags()["scalars"]) - set(CLOCKS)
     scalars = {tag: [(event.step, event.value) for event in events.Scalars(tag)] for tag in tags}
-    return figures, rows(folder, clocks=False), scalars, (folder / "policy.gst").read_bytes()
+    return figures, rows(folder, clocks=False), scalars, min(folder.glob("policy.*")).read_bytes()
 
 
 def contents(folder):

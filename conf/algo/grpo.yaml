@@ -6,3 +6,4 @@ new_tokens: 2
 learning_rate: 3.0e-6
 weight_decay: 0.0
 clip: 0.2
+dither: true

@@ -27,9 +27,9 @@ def test_updates_match_td3_written_with_autograd(fast_path):
     replay, noise = copy.deepcopy(learner.replay), seeding.generator(0, seeding.Source.UPDATE)
 
     for update in range(1, 7):
-        experience = trial.worker.collect()
+        experience = trial.workers.collect()
         losses = learner.update(experience)
-        replay.add(*experience)
+        replay.add(experience)
         now, reward, following, terminated = map(torch.from_numpy, replay.sample(32))
         observation, following = now[:, :11], following[:, :11]
         with torch.no_grad():
@@ -79,7 +79,7 @@ def test_actions_and_noise_are_scaled_to_the_bounds_once():
     last = trial.learner.actor.body.layers[-1]
     last.values.data.zero_()
     last.bias.data.fill_(np.arctanh(0.5))
-    steps = [step for _ in range(3000) for step in trial.worker.collect()]
+    steps = [trial.workers.collect() for _ in range(3000)]
     unit, paid = np.array([(step.action[0], step.reward) for step in steps]).T
     np.testing.assert_allclose(paid, 4 + 2 * unit, atol=1e-6)
     assert (paid[:1000].min(), paid[:1000].max()) == pytest.approx((2, 6), abs=0.03)
@@ -89,7 +89,7 @@ def test_actions_and_noise_are_scaled_to_the_bounds_once():
 def test_normaliser_reaches_the_worker_unrounded():
     trial = experiment(*toy("Counter"), "algo.normalize_observations=true")
     advance(trial, 200)
-    acting = trial.worker.actor.normalizer
+    acting = trial.workers.members[0].actor.normalizer
     assert (acting.mean[1].item(), acting.scale[1].item()) == pytest.approx((2, 2**-0.5))  # of 0, 1, 2, 3 and 4
     torch.testing.assert_close(acting.state_dict(), trial.learner.actor.normalizer.state_dict(), rtol=0, atol=0)
 

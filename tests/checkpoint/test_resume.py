@@ -7,12 +7,12 @@ import signal
 import time
 
 import pytest
-from gst_cli.training.worker import Worker
 
 from gst_cli.config import compose
 from gst_cli.errors import InputError, RunError
 from gst_cli.training import folder as run_folder
-from harness import SHIFTING, TESTS, contents, gst_run, outcome, resume, rows, small, start, summary, toy, train
+from gst_cli.training.workers import Workers
+from harness import FAULTS, SHIFTING, TESTS, contents, gst_run, outcome, resume, rows, small, start, summary, toy, train
 
 # The ring wraps, episodes span checkpoints, and checkpoints fall between syncs and between rows.
 WORDS = (
@@ -60,7 +60,7 @@ def killed(work, owner, name, number):
 
 @pytest.mark.parametrize("step", [1, 70, 139, 141, 200, 400])
 def test_run_killed_at_a_step_resumes_to_the_same_end(unbroken, tmp_path, step):
-    assert killed(lambda: train(tmp_path, *WORDS), Worker, "collect", step)
+    assert killed(lambda: train(tmp_path, *WORDS), Workers, "collect", step)
     resume(tmp_path)
     assert outcome(tmp_path) == unbroken
 
@@ -68,7 +68,7 @@ def test_run_killed_at_a_step_resumes_to_the_same_end(unbroken, tmp_path, step):
 @pytest.mark.parametrize(("name", "least"), [("fsync", 17), ("unlink", 12), ("rmdir", 1)])
 def test_run_killed_at_every_write_of_a_checkpoint_resumes_to_the_same_end(unbroken, tmp_path, name, least):
     """From step 130, so through a resume's own writes and then the first checkpoint after the phase shift."""
-    assert killed(lambda: train(tmp_path / "start", *WORDS), Worker, "collect", 135)
+    assert killed(lambda: train(tmp_path / "start", *WORDS), Workers, "collect", 135)
     for number in itertools.count(1):
         folder = shutil.copytree(tmp_path / "start", tmp_path / str(number))
         assert killed(lambda folder=folder: resume(folder), os, name, number)
@@ -98,6 +98,10 @@ def test_run_killed_before_its_first_checkpoint_starts_again(unbroken, tmp_path)
         "sync=none gst.s_shift=0.1 gst.prune.every_steps=5 env.max_episode_steps=4",
         "sync=dense gst.s_shift=0 gst.block=8",
         "gst=dense sync.dtype=fp16",
+        f"workers=4 sync.blocking=false sync.link.mbit_per_s=0.2 sync.link.latency_ms=9 {' '.join(FAULTS)}",
+        f"workers=4 {' '.join(FAULTS)}",
+        "sync=adaptive sync.error_feedback=false sync.link.mbit_per_s=0.2",
+        "sync=sign algo.normalize_observations=true",
     ],
 )
 def test_lengthened_run_equals_one_that_was_long_from_the_start(tmp_path, words):
@@ -110,7 +114,7 @@ def test_lengthened_run_equals_one_that_was_long_from_the_start(tmp_path, words)
 
 def test_lengthening_keeps_the_cubic_timetable_and_is_remembered(tmp_path):
     train(tmp_path, "gst=iterative", "steps=250")
-    assert killed(lambda: resume(tmp_path, "steps=2000"), Worker, "collect", 1)
+    assert killed(lambda: resume(tmp_path, "steps=2000"), Workers, "collect", 1)
     assert not (tmp_path / "summary.json").exists()
     assert resume(tmp_path)["steps"] == 2000
     assert len({row["sparsity"] for row in rows(tmp_path) if int(row["step"]) >= 200}) == 1
@@ -118,7 +122,7 @@ def test_lengthening_keeps_the_cubic_timetable_and_is_remembered(tmp_path):
 
 def test_mistyped_length_can_be_taken_back_and_the_end_is_evaluated_as_asked(tmp_path):
     train(tmp_path)
-    assert killed(lambda: resume(tmp_path, "steps=4e7"), Worker, "collect", 1)
+    assert killed(lambda: resume(tmp_path, "steps=4e7"), Workers, "collect", 1)
     result = resume(tmp_path, "steps=400", "eval.episodes=3")
     assert (result["status"], len(result["final_returns"])) == ("finished", 3)
 

@@ -18,9 +18,9 @@ from harness import advance, experiment, toy
 )
 def test_every_named_task_trains(name, observations, actions, bound):
     trial = advance(experiment(f"env={name}"), 110)
-    assert trial.worker.actor.architecture.sizes == (observations, 32, 30, actions)
+    assert trial.workers.members[0].actor.architecture.sizes == (observations, 32, 30, actions)
     assert trial.learner.policy_updates == 5
-    assert trial.spaces.to_bounds(np.ones(actions)) == pytest.approx(bound)
+    assert trial.setup.spaces.to_bounds(np.ones(actions)) == pytest.approx(bound)
 
 
 def test_nested_observations_and_shaped_actions_are_flattened():

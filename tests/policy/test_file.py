@@ -70,9 +70,9 @@ def test_round_trip_keeps_every_bit(path, sizes, structure, dtype, sparsity, nor
 )
 def test_file_onnx_and_plain_weights_act_as_the_worker_does(tmp_path, words):
     trial = advance(experiment(*words), 200)
-    policy, spaces = load_policy(saved(trial, tmp_path)), trial.spaces
+    policy, spaces = load_policy(saved(trial, tmp_path)), trial.setup.spaces
     observations = np.random.default_rng(0).standard_normal((20, spaces.observation_size), np.float32)
-    unit = trial.worker.actor.act(observations).reshape(20, *spaces.low.shape)
+    unit = trial.workers.members[0].actor.act(observations).reshape(20, *spaces.low.shape)
     expected = spaces.low + (unit + 1) / 2 * (spaces.high - spaces.low)
 
     np.testing.assert_allclose(policy(observations), expected, atol=1e-5)

@@ -1,16 +1,19 @@
+import contextlib
 import gc
 import json
 import weakref
 import zlib
 
+import numpy as np
 import pytest
 import torch
 import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gst_cli.sync import PatchError, apply_patch, encode_patch, wire
-from gst_cli.sync.protocol import NonFiniteWeightsError, Publisher, Receiver
+from gst_cli.sync import PatchError, apply_patch, encode_patch, entropy, snapshot, wire
+from gst_cli.sync.bits import Bits
+from gst_cli.sync.changes import ENCODINGS
 from harness import TESTS, damage
 
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float8_e4m3fn]
@@ -50,19 +53,22 @@ def updates(draw):
 
 
 def sample():
-    old = {name: torch.arange(300.0).bfloat16() for name in ("bitmap", "gaps", "same", "whole")}
+    old = {name: torch.arange(300.0).bfloat16() for name in ("bitmap", "gaps", "runs", "same", "whole")}
     new = clone(old)
     new["bitmap"][::3] *= -1
     new["gaps"][[2, 290]] = 0.5
+    new["runs"][100:150] *= 2
     new["whole"] += 1000
     return old | {"tied": old["gaps"]}, new | {"tied": new["gaps"]}
 
 
+@pytest.mark.parametrize("encoding", ENCODINGS)
 @given(updates())
-def test_round_trip_is_bit_exact_and_in_place(update):
+def test_round_trip_is_bit_exact_in_place_and_never_much_above_a_snapshot(encoding, update):
     old, new = update
     before, wanted, tensors = raw(old), raw(new), dict(old)
-    patch = encode_patch(old, new)
+    patch = encode_patch(old, new, encoding)
+    assert len(patch) <= len(snapshot.encode(Bits(new), b"")) + 32 + len(new)
     assert (raw(old), raw(new)) == (before, wanted)
     for _ in ("once", "twice"):
         apply_patch(old, patch)
@@ -92,9 +98,10 @@ def test_damaged_patch_is_refused_and_changes_nothing(data):
     assert raw(old) == before
 
 
-def test_damage_under_a_good_checksum_is_all_or_nothing():
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_damage_under_a_good_checksum_is_all_or_nothing(encoding):
     old, new = sample()
-    patch, outcomes = encode_patch(old, new), (raw(old), raw(new))
+    patch, outcomes = encode_patch(old, new, encoding), (raw(old), raw(new))
     for position in range(len(patch) - 8):
         for flip in (0x01, 0x80):
             state, damaged = sample()[0], bytearray(patch)
@@ -150,7 +157,7 @@ def test_encoding_keeps_no_tensor_alive():
 def test_snapshot_with_an_impossible_size_is_refused(shape):
     layout = zlib.compress(json.dumps([["w", "float32", shape]]).encode())
     with pytest.raises(PatchError):
-        Receiver().receive(wire.seal(wire.Kind.SNAPSHOT, [wire.sized(layout), wire.sized(b"")]))
+        snapshot.decode(wire.Reader(wire.seal(wire.Kind.SNAPSHOT, [wire.sized(layout), wire.sized(b"")])))
 
 
 def test_later_version_is_refused():
@@ -160,32 +167,66 @@ def test_later_version_is_refused():
         apply_patch(old, reseal(patch[:4] + b"\x09" + patch[5:]))
 
 
-@pytest.mark.parametrize("patches", [True, False])
-def test_receiver_follows_the_publisher_through_a_change_of_shape(patches):
-    publisher, receiver = Publisher(torch.bfloat16, patches=patches, exact=["mean"]), Receiver()
-    for size in (5, 5, 5, 5, 8, 8, 8):
-        weights = {"w": torch.randn(size), "mean": torch.randn(2)}
-        receiver.receive(publisher.publish(weights, str(size).encode()))
-        assert raw(receiver.weights) == raw({"w": weights["w"].bfloat16(), "mean": weights["mean"]})
-        assert receiver.description == str(size).encode()
-
-
-@pytest.mark.parametrize(
-    ("dtype", "bad"), [(torch.bfloat16, torch.nan), (torch.float16, 1e6), (torch.float32, -torch.inf)]
-)
-def test_weights_that_are_not_finite_are_never_published(dtype, bad):
-    publisher, receiver = Publisher(dtype, patches=True), Receiver()
-    for value in (1.0, 2.0, 3.0):
-        with pytest.raises(NonFiniteWeightsError, match="w is not finite"):
-            publisher.publish({"w": torch.tensor([0, bad])}, b"")
-        receiver.receive(publisher.publish({"w": torch.tensor([0, value])}, b""))
-        assert receiver.weights["w"].tolist() == [0, value]
-
-
-def test_messages_of_version_1_still_open():
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_patch_of_version_1_still_applies(encoding):
     old, new = sample()
-    receiver = Receiver()
-    receiver.receive((TESTS / "fixtures" / "snapshot-v1.bin").read_bytes())
-    assert raw(receiver.weights) == raw(old)
-    receiver.receive((TESTS / "fixtures" / "patch-v1.bin").read_bytes())
-    assert raw(receiver.weights) == raw(new)
+    apply_patch(old, (TESTS / "fixtures" / f"patch-{encoding}-v1.bin").read_bytes())
+    assert raw(old) == raw(new)
+
+
+@given(
+    st.sampled_from([torch.bfloat16, torch.float16, torch.float32, torch.float64]),
+    st.integers(-7, 1),
+    st.integers(1, 5000),
+)
+def test_training_like_updates_round_trip(dtype, log_rate, size):
+    """Small steps, whose integer differences run from all zero through ±1 to many bits and changes of sign."""
+    master, step = torch.randn(2, size, dtype=torch.float64, generator=torch.Generator().manual_seed(size))
+    old, new = {"w": master.to(dtype)}, {"w": (master + 10.0**log_rate * step).to(dtype)}
+    apply_patch(old, encode_patch(old, new))
+    assert raw(old) == raw(new)
+
+
+@pytest.mark.parametrize("rate", [1e-6, 1e-4])
+def test_patch_over_several_chunks_is_near_the_entropy_given_the_exponent(rate):
+    master = 0.05 * torch.randn(2 * entropy.CHUNK + 12345)
+    old, new = master.bfloat16(), (master + rate * torch.randn_like(master)).bfloat16()
+    before, after = (tensor.view(torch.int16).numpy().astype(int) for tensor in (old, new))
+
+    def information(symbols):
+        counts = np.unique(symbols, return_counts=True)[1]
+        return -(counts * np.log2(counts / counts.sum())).sum() / 8
+
+    exponents = before >> 7 & 0xFF
+    bound = information(exponents * 2**20 + after - before) - information(exponents)
+    patch = encode_patch({"w": old}, {"w": new})
+    assert bound < len(patch) < 1.2 * bound
+    apply_patch({"w": old}, patch)
+    assert torch.equal(old.view(torch.int16), new.view(torch.int16))
+
+
+@pytest.mark.parametrize("step", [1, -1, 2**62, -(2**63), 2**63 - 1])
+def test_extreme_integer_steps_round_trip(step):
+    old = {"w": torch.arange(100)}
+    new = clone(old)
+    new["w"][::9] += step
+    apply_patch(old, encode_patch(old, new))
+    assert raw(old) == raw(new)
+
+
+def test_a_run_of_changes_costs_little_more_than_its_values():
+    old = {"w": torch.zeros(100_000)}
+    new = clone(old)
+    new["w"][500:3000], new["w"][-700:] = 1, 2
+    patch = encode_patch(old, new, "paper")
+    assert len(patch) < 4 * 3200 + 100
+    apply_patch(old, patch)
+    assert raw(old) == raw(new)
+
+
+@given(st.binary(max_size=80), st.integers(0, 400))
+def test_arbitrary_code_is_refused_or_stays_inside_its_tensor(code, count):
+    old = torch.arange(300.0).bfloat16().view(torch.int16).numpy()
+    with contextlib.suppress(PatchError):
+        positions, _ = entropy.decode(old, "bfloat16", count, memoryview(code))
+        assert len(set(positions.tolist()) & set(range(300))) == count

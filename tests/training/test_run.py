@@ -82,18 +82,27 @@ def test_each_method_ends_at_its_own_ratio(tmp_path, words, block, sparsity):
 
 def test_worker_acts_on_decoded_bytes_and_a_patch_covers_every_skipped_update():
     trial = experiment("sync.every_updates=5", "gst=circulant")
-    sent, receive = [trial.syncing.metrics()["sync_bytes"]], trial.worker.receive
-    trial.worker.receive = lambda message: (sent.append(len(message)), receive(message))
+    (receiver,), sent = trial.syncing.simulation.receivers, [trial.syncing.metrics()["sync_bytes"]]
+    receive = receiver.receive
+
+    def spy(message):
+        answer = receive(message)
+        sent.append(len(message) + len(answer))
+        return answer
+
+    receiver.receive = spy
     published = copy.deepcopy(advance(trial, 120).learner.actor).bfloat16().float().weights()
     advance(trial, 9)
-    torch.testing.assert_close(trial.worker.actor.weights(), published, rtol=0, atol=0)
-    dense = 4 * (4 * 32 + 33 * 30 + 31)
-    assert trial.syncing.metrics() == {"syncs": 3, "sync_bytes": sum(sent), "sync_bytes_dense": 3 * dense}
+    torch.testing.assert_close(trial.workers.members[0].actor.weights(), published, rtol=0, atol=0)
+    dense, stored, summed = 4 * 32 + 33 * 30 + 31, 32 + 32 + 256 + 30 + 31, trial.syncing.summary()
+    assert (summed["syncs"], summed["sync_bytes"], summed["sync_bytes_dense"]) == (3, sum(sent), 3 * 4 * dense)
+    factors = {"structure": dense / stored, "precision": 2, "patching": 3 * 2 * stored / sum(sent)}
+    assert summed["sync_factors"] == pytest.approx(factors)
 
 
 def test_worker_converts_in_the_same_step_as_the_learner():
     trial = advance(experiment(*SHIFTING, "sync.every_updates=1000"), 140)
-    assert trial.worker.actor.architecture.structures[1] == "circulant2_quadrants"
+    assert trial.workers.members[0].actor.architecture.structures[1] == "circulant2_quadrants"
 
 
 def test_logged_return_is_the_episodes_sum(tmp_path):

@@ -37,6 +37,20 @@ def count_parameters(name: str) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
 
 
+@torch.no_grad()
+def dither(model: Any, generator: np.random.Generator) -> None:
+    """Give fp32 weights that were stored in bf16 random low bits, which leaves their bf16 rounding as it was.
+
+    Otherwise each starts half a unit from its next bf16 value, and small steps reach almost none of them for hundreds
+    of updates. With random low bits, the rounded weights follow the exact ones without bias from the first step.
+    """
+    for parameter in model.parameters():
+        bits = parameter.view(torch.int32)
+        if not (bits & 0xFFFF).any():
+            low_bits = torch.from_numpy(generator.integers(-0x7FFF, 0x8000, parameter.shape, np.int32))
+            bits += low_bits.to(bits.device) * (parameter != 0)
+
+
 def encode(tokenizer: Any, prompts: Sequence[str]) -> np.ndarray:
     """[prompts, tokens], padded on the left."""
     rows = tokenizer(list(prompts))["input_ids"]

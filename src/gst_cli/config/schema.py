@@ -114,6 +114,7 @@ class GRPOConfig:
     learning_rate: Annotated[float, Field(gt=0), _NUMBER]
     weight_decay: Amount
     clip: Rate
+    dither: bool
 
 
 @dataclass(frozen=True, config=_STRICT)

@@ -71,6 +71,8 @@ class TextSetup:
         self._config = config
         self.learner: Learner = GRPO(algo, device=config.device, fast_path=config.fast_path)
         tokenizer, master = language.load("AutoTokenizer", algo.model), self.learner.actor
+        if algo.dither and acting_dtype(config.sync) == torch.bfloat16:
+            language.dither(master, seeding.generator(config.seed, Source.INITIALISATION))
         models = [master if config.sync.mode == "none" else copy.deepcopy(master) for _ in range(config.workers)]
         self._members = [TextWorker(number, model, tokenizer, algo, config.seed) for number, model in enumerate(models)]
         self.workers = Workers(self._members, Samples)
