@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-FIELDS = ("status", "steps", "final_return", "compression_avg", "compression_final", "sync_bytes", "sync_bytes_dense")
+FIELDS = ("status", "steps", "final_return", "compression_avg", "compression_final")
 
 
 def main() -> None:

@@ -28,7 +28,17 @@ def _job(composed: DictConfig) -> float:
     with folder.lock(directory), StopRequest() as stop:
         from gst_cli.training import run
 
-        return run.train(config, directory, stop)
+        try:
+            return run.train(config, directory, stop)
+        except (InputError, RunError) as error:
+            if HydraConfig.get().mode == RunMode.MULTIRUN:  # Hydra runs the other jobs, and then names this one
+                raise
+            _fail(error)
+
+
+def _fail(error: Exception) -> NoReturn:
+    print(f"gst-run: {error}", file=sys.stderr)
+    sys.exit(2 if isinstance(error, InputError) else 1)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -96,8 +106,7 @@ def main() -> None:
     try:
         _dispatch(sys.argv[1:])
     except (InputError, RunError, OSError) as error:
-        print(f"gst-run: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        _fail(error)
     except Interrupted as interruption:
         sys.exit(128 + interruption.signal)
     except KeyboardInterrupt:

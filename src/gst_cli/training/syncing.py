@@ -72,9 +72,8 @@ class Syncing:
         except NonFiniteWeightsError as error:
             raise RunError(f"the actor was not published at step {step}: {error}") from error
         except LinkDownError as error:
-            link = f"sync.link.loss={self._config.link.loss} and sync.link.corruption={self._config.link.corruption}"
             raise RunError(
-                f"the link is down at step {step}: {error}; lower {link}, or raise sync.max_attempts"
+                f"the link is down at step {step}: {error}; lower sync.link.loss or .corruption, or raise sync.max_attempts"
             ) from error
         self._hand_over()
 
