@@ -72,9 +72,8 @@ class Syncing:
         except NonFiniteWeightsError as error:
             raise RunError(f"the actor was not published at step {step}: {error}") from error
         except LinkDownError as error:
-            raise RunError(
-                f"the link is down at step {step}: {error}; lower sync.link.loss or .corruption, or raise sync.max_attempts"
-            ) from error
+            advice = "lower sync.link.loss or sync.link.corruption, or raise sync.max_attempts"
+            raise RunError(f"the link is down at step {step}: {error}; {advice}") from error
         self._hand_over()
 
     def _publish(self) -> None:
