@@ -134,6 +134,19 @@ def test_command_warns_when_there_is_no_gradient(model, tmp_path):
     assert (rows(tmp_path)[1]["gradient_density"], rows(tmp_path)[1]["unchanged_after_1"]) == ("0.0", "1.0")
 
 
+@pytest.mark.parametrize(
+    ("word", "message"), [("algo.new_tokens=18", "leaves 17"), ("algo.prompts=1e12", "smaller batch")]
+)
+def test_batch_that_cannot_fit_is_refused(model, word, message):
+    with pytest.raises(InputError, match=message):
+        checks.check_feasible(config(model, word))
+
+
+def test_model_folder_is_remembered_by_its_full_path(model, monkeypatch):
+    monkeypatch.chdir(model.parent)
+    assert config(model.name).algo.model == str(model)
+
+
 def test_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(InputError, match="-m pip install transformers"):

@@ -143,6 +143,30 @@ def test_tensor_with_two_names_is_sent_once():
         assert raw(state) == raw({"a": new, "b": new})
 
 
+def test_tied_tensor_is_sent_once_after_a_clone_by_name():
+    new = dict.fromkeys("ab", torch.randn(1000))
+    assert len(encode_patch({"a": torch.zeros(1000), "b": torch.zeros(1000)}, new)) < 4200
+
+
+def test_views_that_cannot_all_take_their_new_values_are_left_untouched():
+    weight = torch.randn(4, 4)
+    old = {"a": weight, "b": weight.t()}
+    before, other = raw(old), torch.randn(4, 4)
+    with pytest.raises(PatchError, match="hash"):
+        apply_patch(old, encode_patch(old, {"a": other, "b": weight.t().clone()}))
+    assert raw(old) == before
+    apply_patch(old, encode_patch(old, {"a": other, "b": other.t()}))
+    assert torch.equal(weight, other)
+
+
+@pytest.mark.parametrize(
+    "odd", [torch.ones(2, dtype=torch.cfloat).conj(), torch.ones(2, device="meta"), torch.eye(2).to_sparse(), 1.5]
+)
+def test_what_is_not_a_plain_tensor_is_refused_by_name(odd):
+    with pytest.raises(PatchError, match="w is not a plain tensor"):
+        encode_patch({"w": odd}, {"w": odd})
+
+
 def test_encoding_keeps_no_tensor_alive():
     old, new = sample()
     storages = [weakref.ref(tensor.untyped_storage()) for state in (old, new) for tensor in state.values()]

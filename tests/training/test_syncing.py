@@ -34,16 +34,20 @@ def test_asynchronous_workers_act_on_stale_weights_that_the_learner_did_publish(
             ages.extend(history[::-1].index(fingerprint(worker.actor)) for worker in trial.workers.members)
 
     history.append(fingerprint(trial.learner.actor))
-    waited = trial.syncing.simulation.totals.waited
     advance(trial, 400, Watch())
-    assert trial.syncing.metrics()["staleness"] == pytest.approx(np.mean(ages), abs=0.1)
+    assert trial.syncing.metrics()["staleness"] == pytest.approx(np.mean(ages[2 * 100 :]), abs=0.1)
     assert np.mean(ages) > 3
-    assert trial.syncing.simulation.totals.waited == waited
+    assert trial.syncing.metrics()["utilisation"] == 1
     assert all(worker.actor.architecture == trial.learner.actor.architecture for worker in trial.workers.members)
 
 
 def test_asynchronous_run_on_a_perfect_link_equals_a_blocking_one(tmp_path):
     assert train(tmp_path / "a", "sync.blocking=false")["weights_sha256"] == train(tmp_path / "b")["weights_sha256"]
+
+
+def test_utilisation_leaves_out_the_warm_up_and_the_first_anchor(tmp_path):
+    """A sync takes two latencies, and comes every two steps of 5 ms."""
+    assert train(tmp_path, "sync.link.latency_ms=15")["utilisation"] == pytest.approx(10 / (10 + 30))
 
 
 def test_dead_link_ends_the_run_with_one_message(tmp_path):

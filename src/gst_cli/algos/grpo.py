@@ -57,7 +57,7 @@ class GRPO:
         self.policy_updates = 0
 
     def published(self) -> tuple[dict[str, Tensor], bytes]:
-        return dict(self.actor.named_parameters()), self._config.model.encode()
+        return dict(self.actor.named_parameters()), b"causal language model"
 
     def update(self, samples: Samples) -> Losses:
         parameters, advantages = list(self.actor.parameters()), group_advantages(samples.rewards).ravel()

@@ -1,8 +1,9 @@
 """A Hugging Face causal language model, as a policy over tokens."""
 
 import inspect
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,17 +25,25 @@ def load(kind: str, name: str, **options: Any) -> Any:
         raise InputError(f"algo.model={name} cannot be loaded as a causal language model: {reason}") from error
 
 
-def count_parameters(name: str) -> int:
-    """From the model's config alone. It also finds out whether there is a tokenizer."""
+class Dimensions(NamedTuple):
+    parameters: int
+    vocabulary: int
+    prompt_tokens: int
+    max_tokens: float
+
+
+def dimensions(name: str, prompt: str) -> Dimensions:
+    """From the model's config and tokenizer, without its weights."""
     config, transformers = load("AutoConfig", name), require("transformers", "algo=grpo")
     try:
         with torch.device("meta"):
             model = transformers.AutoModelForCausalLM.from_config(config)
     except ValueError as error:
         raise InputError(f"algo.model={name} is a {config.model_type}, not a causal language model") from error
-    if not load("AutoTokenizer", name)("1+1=")["input_ids"]:
+    if not (tokens := load("AutoTokenizer", name)(prompt)["input_ids"]):
         raise InputError(f"algo.model={name} has no tokenizer that can write a sum")
-    return sum(parameter.numel() for parameter in model.parameters())
+    limit = getattr(config, "max_position_embeddings", None) or math.inf
+    return Dimensions(model.num_parameters(), model.get_input_embeddings().num_embeddings, len(tokens), limit)
 
 
 @torch.no_grad()

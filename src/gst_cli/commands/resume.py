@@ -15,7 +15,14 @@ from gst_cli.files import DamagedFileError
 from gst_cli.training import folder
 from gst_cli.training.signals import StopRequest
 
-_MAY_CHANGE = ("steps", "eval.episodes", "eval.every_steps", "log.every_steps", "checkpoint.every_steps")
+_MAY_CHANGE = (
+    "steps",
+    "eval.episodes",
+    "eval.every_steps",
+    "log.every_steps",
+    "checkpoint.every_steps",
+    "sync.max_attempts",
+)
 _GROUP_KEYS = {"env": "env.id", "algo": "algo.name", "gst": "gst.method", "sync": "sync.mode"}
 
 

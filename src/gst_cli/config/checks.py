@@ -110,11 +110,18 @@ def _check_memory(config: Config, algo: TD3Config, spaces: Spaces) -> None:
 def _check_model(config: Config, algo: GRPOConfig) -> None:
     from gst_cli.algos import language
 
+    model, limit = language.dimensions(algo.model, arithmetic.problem(49, 49).prompt), machine.memory_limit()
+    if algo.new_tokens > (room := model.max_tokens - model.prompt_tokens):
+        raise InputError(f"algo.new_tokens={algo.new_tokens} does not fit the model's context, which leaves {room}")
     # The master copy, its gradient and moments and the published copies; a checkpoint of those; each worker's two.
-    needed = language.count_parameters(algo.model) * (26 + 40 + 10 * config.workers)
-    if needed > (limit := machine.memory_limit()):
+    weights = model.parameters * (26 + 40 + 10 * config.workers)
+    logits = 16 * algo.prompts * algo.group_size * algo.new_tokens * model.vocabulary
+    if weights > limit:
         setting = f"algo.model={algo.model} with workers={config.workers}"
-        raise _too_much(limit, setting, needed, "choose a smaller model or fewer workers")
+        raise _too_much(limit, setting, weights, "choose a smaller model or fewer workers")
+    if weights + logits > limit:
+        setting = "algo.prompts × algo.group_size × algo.new_tokens"
+        raise _too_much(limit, setting, weights + logits, "choose a smaller batch")
 
 
 def _too_much(limit: int, setting: str, needed: int, advice: str) -> InputError:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
@@ -57,6 +58,12 @@ def _as_list(value: object) -> object:
     return value
 
 
+def _absolute_if_folder(name: str) -> str:
+    """So that the run can be resumed from anywhere."""
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
 def _plain(values: dict[str, Any]) -> dict[str, Any]:
     try:
         if json.loads(json.dumps(values)) == values:
@@ -107,7 +114,7 @@ class TD3Config:
 @dataclass(frozen=True, config=_STRICT)
 class GRPOConfig:
     name: Literal["grpo"]
-    model: str
+    model: Annotated[str, Field(min_length=1), AfterValidator(_absolute_if_folder)]
     prompts: Count
     group_size: Annotated[int, Field(ge=2), _NUMBER]
     new_tokens: Count

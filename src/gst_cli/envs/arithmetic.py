@@ -14,9 +14,13 @@ class Problem(NamedTuple):
     answer: int
 
 
+def problem(a: int, b: int) -> Problem:
+    return Problem(f"{_EXAMPLE}{a}+{b}=", a + b)
+
+
 def draw(generator: np.random.Generator, count: int) -> list[Problem]:
     """Two-digit terms whose sum has two digits."""
-    return [Problem(f"{_EXAMPLE}{a}+{b}=", a + b) for a, b in generator.integers(10, 50, (count, 2)).tolist()]
+    return [problem(a, b) for a, b in generator.integers(10, 50, (count, 2)).tolist()]
 
 
 def reward(problem: Problem, completion: str) -> float:

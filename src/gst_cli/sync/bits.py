@@ -31,6 +31,13 @@ def words(tensor: Tensor) -> Tensor:
     return tensor.view(_WORDS[tensor.element_size()])
 
 
+def _is_plain(tensor: object) -> bool:
+    """Whether its values are the bits in its memory."""
+    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+        return False
+    return not (tensor.is_quantized or tensor.is_meta or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+
+
 class Bits:
     """`arrays` are views of contiguous CPU tensors and copies of the others. Names for one tensor share one array."""
 
@@ -41,7 +48,7 @@ class Bits:
         layout = []
         seen: dict[object, np.ndarray] = {}
         for name, tensor in zip(names, self.tensors, strict=True):
-            if not isinstance(tensor, Tensor) or tensor.layout != torch.strided or tensor.is_quantized:
+            if not _is_plain(tensor):
                 raise PatchError(f"{name} is not a plain tensor")
             layout.append((name, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)))
             place = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()

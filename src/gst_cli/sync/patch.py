@@ -1,6 +1,10 @@
 """Patches: the difference between two state dicts, by bit pattern."""
 
+from collections.abc import Iterable
+
+import numpy as np
 import torch
+from torch import Tensor
 
 from gst_cli.sync import bits, changes, wire
 from gst_cli.sync.bits import Bits, State
@@ -29,13 +33,13 @@ def apply_patch(state: State, patch: bytes) -> None:
 def encode(old: Bits, new: Bits, encoding: str) -> bytes:
     bits.require_same_layout(old.layout, "the old weights", new.layout, "the new")
     parts: list[bytes | memoryview] = [wire.sized(bits.encode_layout(new.layout)), old.hash(), new.hash()]
-    first_names: dict[tuple[int, int], int] = {}
+    first_names: dict[int, int] = {}
     for number, (before, after) in enumerate(zip(old.arrays, new.arrays, strict=True)):
-        first = first_names.setdefault((id(before), id(after)), number)
-        if first == number:
-            parts += changes.encode(before, after, new.layout[number][1], encoding)
-        else:
+        first = first_names.setdefault(id(after), number)
+        if first < number and len(after) and np.array_equal(old.arrays[first], before):
             parts += bytes((Form.REPEAT,)), wire.varint(first)
+        else:
+            parts += changes.encode(before, after, new.layout[number][1], encoding)
     return wire.seal(Kind.PATCH, parts)
 
 
@@ -69,20 +73,31 @@ def apply(state: Bits, reader: Reader) -> None:
         state.layout, state.tensors, state.arrays, _decode(state, reader), strict=True
     ):
         if len(edit.values):
-            if 0 in tensor.stride() and not tensor.is_contiguous():
+            if any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)):
                 raise PatchError(f"tensor {name} is an expanded view, which cannot be changed in place")
             edits[id(array), id(edit)] = tensor, array, edit
-    undo = [(array, positions, array[positions].copy()) for _, array, (positions, _) in edits.values()]
+    undo = [
+        (tensor, array, Changes(edit.positions, array[edit.positions].copy())) for tensor, array, edit in edits.values()
+    ]
     try:
-        for _, array, (positions, values) in edits.values():
-            array[positions] = values
-        if state.hash() != result:
+        _write(edits.values())
+        # A copied tensor may share memory with another, so then the tensors themselves are hashed afresh.
+        is_direct = all(map(_is_direct, state.tensors))
+        if (state if is_direct else Bits(dict(zip(state.names, state.tensors, strict=True)))).hash() != result:
             raise PatchError("the patched weights do not have the hash that the patch names")
     except BaseException:
-        for array, positions, values in undo:
-            array[positions] = values
+        _write(undo)
         raise
-    for tensor, array, _ in edits.values():
-        if not (tensor.is_cpu and tensor.is_contiguous()):
+
+
+def _is_direct(tensor: Tensor) -> bool:
+    """Whether its array in `Bits` is its own memory, and not a copy."""
+    return tensor.is_cpu and tensor.is_contiguous()
+
+
+def _write(edits: Iterable[tuple[Tensor, np.ndarray, Changes]]) -> None:
+    for tensor, array, (positions, values) in edits:
+        array[positions] = values
+        if not _is_direct(tensor):
             target = bits.words(tensor)
             target.copy_(torch.from_numpy(array).view(target.shape))

@@ -36,6 +36,7 @@ class _Peer:
 @dataclass
 class Totals:
     now: float = 0.0
+    measured_from: float = 0.0
     waited: float = 0.0
     bytes_sent: int = 0  # both ways, whether or not they arrived
     messages: int = 0
@@ -60,7 +61,11 @@ class Simulation:
     @property
     def utilisation(self) -> float:
         """The share of the time in which the learner computed."""
-        return 1 - self.totals.waited / self.totals.now if self.totals.now else 1.0
+        elapsed = self.totals.now - self.totals.measured_from
+        return 1 - self.totals.waited / elapsed if elapsed else 1.0
+
+    def measure_from_now(self) -> None:
+        self.totals.measured_from, self.totals.waited = self.totals.now, 0.0
 
     def compute(self, seconds: float) -> None:
         """Time passes while the learner works, and the links go on delivering."""
@@ -82,7 +87,7 @@ class Simulation:
         for worker, peer in enumerate(self._peers):
             if peer.deadline < math.inf or peer.acknowledged == self.publisher.version:
                 continue
-            if peer.attempts == self._max_attempts:
+            if peer.attempts >= self._max_attempts:
                 raise LinkDownError(f"worker {worker} answered none of {peer.attempts} deliveries")
             updates = self.publisher.updates_since(peer.acknowledged)
             for update in updates:

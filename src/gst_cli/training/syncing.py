@@ -37,6 +37,7 @@ class Syncing:
     def __init__(self, config: Config, learner: Learner, workers: Workers, compression: Compression) -> None:
         self.simulation = _simulation(config)
         self._config = config.sync
+        self._warmup_steps = config.warmup_steps
         self._learner = learner
         self._workers = workers.members
         self._compression = compression
@@ -53,6 +54,7 @@ class Syncing:
         """A worker cannot act before its first weights, so this sync blocks in either mode."""
         if self._config.mode != "none" and self.simulation.publisher.version == NO_VERSION:
             self._exchange(0, 0, publish=True, blocking=True)
+            self.simulation.measure_from_now()
 
     def after_update(self, progress: Progress, losses: Losses) -> None:
         if self._config.mode == "none":
@@ -60,6 +62,9 @@ class Syncing:
         stale = self._learner.policy_updates - self._synced_updates >= self._config.every_updates
         due = stale or self._compression.changes > self._synced_changes
         self._exchange(progress.step, self._config.compute_ms / 1e3, publish=due, blocking=self._config.blocking)
+        if progress.step <= self._warmup_steps:  # with no updates to send, any link would look good
+            self.simulation.measure_from_now()
+            return
         self._steps += 1
         self._versions_behind += sum(self.simulation.publisher.version - version for version in self._adopted)
 
@@ -72,7 +77,7 @@ class Syncing:
         except NonFiniteWeightsError as error:
             raise RunError(f"the actor was not published at step {step}: {error}") from error
         except LinkDownError as error:
-            advice = "lower sync.link.loss or sync.link.corruption, or raise sync.max_attempts"
+            advice = "start with a lower sync.link.loss or sync.link.corruption, or resume with more sync.max_attempts"
             raise RunError(f"the link is down at step {step}: {error}; {advice}") from error
         self._hand_over()
 
