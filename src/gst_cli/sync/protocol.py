@@ -105,6 +105,13 @@ class Publisher:
         self.published, self._spare, self._description, self._anchor = new, last, description, None
         return changed if last else None
 
+    def compile_kernels(self) -> None:
+        """Compile or load what a patch between versions like the current one needs, before it is timed."""
+        assert self.published
+        for dtype in {tensor.dtype for tensor in self.published.tensors} if self._encoding else ():
+            old, new = ({"w": torch.arange(64).clamp(min=floor).to(dtype)} for floor in (0, 2))
+            patch.apply_patch(old, patch.encode_patch(old, new, str(self._encoding)))
+
     def _cast(self, name: str, tensor: Tensor) -> Tensor:
         dtype = self._dtype if tensor.is_floating_point() and name not in self._exact else tensor.dtype
         return torch.empty(tensor.shape, dtype=dtype).copy_(tensor)

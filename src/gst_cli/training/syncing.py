@@ -52,9 +52,12 @@ class Syncing:
 
     def start(self) -> None:
         """A worker cannot act before its first weights, so this sync blocks in either mode."""
-        if self._config.mode != "none" and self.simulation.publisher.version == NO_VERSION:
+        if self._config.mode == "none":
+            return
+        if self.simulation.publisher.version == NO_VERSION:
             self._exchange(0, 0, publish=True, blocking=True)
             self.simulation.measure_from_now()
+        self.simulation.publisher.compile_kernels()
 
     def after_update(self, progress: Progress, losses: Losses) -> None:
         if self._config.mode == "none":
