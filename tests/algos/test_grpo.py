@@ -1,6 +1,7 @@
 """On a tiny random language model with a tokenizer of single characters, so nothing is downloaded."""
 
 import copy
+import shutil
 import sys
 
 import numpy as np
@@ -97,7 +98,7 @@ def test_reward_rises_and_the_bf16_copy_is_what_acts_and_is_saved(model, tmp_pat
     run.train(config(model, "algo.learning_rate=1e-2"), tmp_path, StopRequest())
     logged = rows(tmp_path)
     assert float(logged[1]["episode_return"]) < 0.3 < 0.9 < summary(tmp_path)["final_return"]
-    assert [int(row["step"]) for row in logged if row["unchanged_after_8"] != "nan"] == [8, 16, 24, 32, 40]
+    assert [int(row["step"]) for row in logged if row["unchanged_after_32"] != "nan"] == list(range(32, 41))
     assert {tensor.dtype for tensor in safetensors.torch.load_file(tmp_path / "policy.safetensors").values()} == {
         torch.bfloat16
     }
@@ -151,3 +152,25 @@ def test_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(InputError, match="-m pip install transformers"):
         checks.check_feasible(compose.load("env=arithmetic"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "vocabulary", "message"),
+    [
+        ("LlamaModel", 13, "no weights for lm_head"),
+        ("LlamaForCausalLM", 10, "10 embeddings, but its tokenizer gives the id 12"),
+        ("BertLMHeadModel", 13, "reads ahead"),
+    ],
+)
+def test_model_that_would_train_wrongly_is_refused(model, tmp_path, kind, vocabulary, message):
+    folder, build = shutil.copytree(model, tmp_path / "model"), getattr(transformers, kind)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    build(build.config_class(**sizes, vocab_size=vocabulary)).save_pretrained(folder)
+
+    def start():
+        checks.check_feasible(config(folder))
+        Experiment(config(folder))
+
+    with pytest.raises(InputError, match=message):
+        start()

@@ -144,8 +144,12 @@ def test_tensor_with_two_names_is_sent_once():
 
 
 def test_tied_tensor_is_sent_once_after_a_clone_by_name():
-    new = dict.fromkeys("ab", torch.randn(1000))
-    assert len(encode_patch({"a": torch.zeros(1000), "b": torch.zeros(1000)}, new)) < 4200
+    first, second = (dict.fromkeys("ab", torch.randn(1000)) for _ in range(2))
+    for old, new in ((clone(first), second), (first, clone(second))):
+        patch = encode_patch(old, new)
+        assert len(patch) < 4200
+        apply_patch(old, patch)
+        assert raw(old) == raw(new)
 
 
 def test_views_that_cannot_all_take_their_new_values_are_left_untouched():
@@ -254,3 +258,36 @@ def test_arbitrary_code_is_refused_or_stays_inside_its_tensor(code, count):
     with contextlib.suppress(PatchError):
         positions, _ = entropy.decode(old, "bfloat16", count, memoryview(code))
         assert len(set(positions.tolist()) & set(range(300))) == count
+
+
+def test_layout_that_swells_far_beyond_the_weights_own_is_refused_unread():
+    layout = zlib.compress(json.dumps([[str(number), "int8", []] for number in range(50_000)]).encode())
+    with pytest.raises(PatchError, match="too long"):
+        apply_patch({"w": torch.zeros(1)}, wire.seal(wire.Kind.PATCH, [wire.sized(layout)]))
+
+
+@pytest.mark.parametrize("rows", [5, 60])
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_replaced_rows_cost_little_more_than_their_values(encoding, rows):
+    old = {"w": torch.randn(100, 256).bfloat16()}
+    new = clone(old)
+    new["w"][-rows:] = 1e9 * torch.randn(rows, 256)
+    patch = encode_patch(old, new, encoding)
+    assert len(patch) < 2 * 256 * rows + 100
+    apply_patch(old, patch)
+    assert raw(old) == raw(new)
+
+
+def test_autograd_notices_a_patch_between_forward_and_backward():
+    weight = torch.ones(1, requires_grad=True)
+    loss = weight.square().sum()
+    apply_patch({"w": weight}, encode_patch({"w": weight}, {"w": torch.zeros(1)}))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_tensors_made_for_inference_take_a_patch():
+    with torch.inference_mode():
+        old, new = sample()
+    apply_patch(old, encode_patch(old, new))
+    assert raw(old) == raw(new)

@@ -219,3 +219,14 @@ def test_updates_of_version_1_still_apply():
     for name in ("anchor", "patch", "quantized"):
         receiver.receive(saved[name].numpy().tobytes())
     assert (receiver.version, bits(receiver.weights)) == (3, bits({"w": saved["result"]}))
+
+
+@pytest.mark.parametrize("earlier", [1, 3])
+@pytest.mark.parametrize(("shapes", "name"), [({"w": 1}, "w"), ({"w": 9}, "w"), ({"w": 4, "v": 1}, "v"), ({}, "w")])
+def test_other_names_or_shapes_under_one_description_are_refused(earlier, shapes, name):
+    publisher = Publisher(torch.bfloat16, "entropy")
+    for weights in walk(4, earlier):
+        publisher.publish(weights, b"")
+    with pytest.raises(PatchError, match=f"tensor {name} is"):
+        publisher.publish({key: torch.zeros(size) for key, size in shapes.items()}, b"")
+    assert publisher.version == earlier

@@ -87,3 +87,17 @@ def test_lossy_sync_trains_through_a_phase_shift_and_shows_its_damage(method):
     assert acting.architecture == learning.architecture
     assert not torch.equal(acting.weights()["1.values"], learning.weights()["1.values"])
     assert trial.syncing.metrics()["sync_timeouts"] == 0
+
+
+def test_versions_that_a_slow_link_skips_do_not_count_as_compression(tmp_path):
+    result = train(tmp_path, "gst=dense", "sync=dense", "sync.dtype=fp32", "sync.blocking=false", *SLOW)
+    assert result["staleness"] > 10
+    assert 0.9 < result["sync_bytes_dense"] / result["sync_bytes"] < 1
+    assert result["sync_factors"]["patching"] == pytest.approx(result["sync_bytes_dense"] / result["sync_bytes"])
+
+
+def test_adaptive_sync_under_an_impossible_budget_says_so_and_still_sends(capsys):
+    trial = advance(experiment("sync=adaptive", "sync.link.mbit_per_s=0.001"), 300)
+    before = trial.workers.members[0].actor.weights()["1.values"].clone()
+    assert not torch.equal(advance(trial, 100).workers.members[0].actor.weights()["1.values"], before)
+    assert capsys.readouterr().err.count("cannot meet its budget") == 1

@@ -51,7 +51,7 @@ class GRPO:
 
     def __init__(self, config: GRPOConfig, *, device: str, fast_path: bool) -> None:
         self._config = config
-        self.actor = language.load("AutoModelForCausalLM", config.model, dtype=torch.float32).to(device).eval()
+        self.actor = language.load_model(config.model).to(device)
         optimizer = Adam(self.actor, config.learning_rate, weight_decay=config.weight_decay, fast_path=fast_path)
         self.trainees = {"model": Trainee(self.actor, optimizer)}
         self.policy_updates = 0

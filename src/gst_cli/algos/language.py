@@ -25,6 +25,18 @@ def load(kind: str, name: str, **options: Any) -> Any:
         raise InputError(f"algo.model={name} cannot be loaded as a causal language model: {reason}") from error
 
 
+def load_model(name: str) -> Any:
+    """In fp32. transformers only warns of a model that would be partly random, or that sees later tokens."""
+    model, report = load("AutoModelForCausalLM", name, dtype=torch.float32, output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"algo.model={name} has no weights for {missing[0]}; name a whole causal language model")
+    with torch.no_grad():
+        first, second = (model.eval()(input_ids=torch.tensor([[1, last]])).logits[0, 0] for last in (1, 2))
+    if (first - second).norm() > 1e-4 * first.norm():
+        raise InputError(f"algo.model={name} reads ahead, so it is not a causal language model")
+    return model
+
+
 class Dimensions(NamedTuple):
     parameters: int
     vocabulary: int
@@ -32,7 +44,7 @@ class Dimensions(NamedTuple):
     max_tokens: float
 
 
-def dimensions(name: str, prompt: str) -> Dimensions:
+def dimensions(name: str, prompts: Sequence[str]) -> Dimensions:
     """From the model's config and tokenizer, without its weights."""
     config, transformers = load("AutoConfig", name), require("transformers", "algo=grpo")
     try:
@@ -40,10 +52,14 @@ def dimensions(name: str, prompt: str) -> Dimensions:
             model = transformers.AutoModelForCausalLM.from_config(config)
     except ValueError as error:
         raise InputError(f"algo.model={name} is a {config.model_type}, not a causal language model") from error
-    if not (tokens := load("AutoTokenizer", name)(prompt)["input_ids"]):
+    rows = load("AutoTokenizer", name)(list(prompts))["input_ids"]
+    vocabulary = model.get_input_embeddings().num_embeddings
+    if not all(rows):
         raise InputError(f"algo.model={name} has no tokenizer that can write a sum")
+    if (highest := max(map(max, rows))) >= vocabulary:
+        raise InputError(f"algo.model={name} has {vocabulary} embeddings, but its tokenizer gives the id {highest}")
     limit = getattr(config, "max_position_embeddings", None) or math.inf
-    return Dimensions(model.num_parameters(), model.get_input_embeddings().num_embeddings, len(tokens), limit)
+    return Dimensions(model.num_parameters(), vocabulary, max(map(len, rows)), limit)
 
 
 @torch.no_grad()

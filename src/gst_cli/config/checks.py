@@ -110,7 +110,7 @@ def _check_memory(config: Config, algo: TD3Config, spaces: Spaces) -> None:
 def _check_model(config: Config, algo: GRPOConfig) -> None:
     from gst_cli.algos import language
 
-    model, limit = language.dimensions(algo.model, arithmetic.problem(49, 49).prompt), machine.memory_limit()
+    model, limit = language.dimensions(algo.model, arithmetic.all_prompts()), machine.memory_limit()
     if algo.new_tokens > (room := model.max_tokens - model.prompt_tokens):
         raise InputError(f"algo.new_tokens={algo.new_tokens} does not fit the model's context, which leaves {room}")
     # The master copy, its gradient and moments and the published copies; a checkpoint of those; each worker's two.

@@ -7,6 +7,7 @@ import numpy as np
 
 ID = "arithmetic"
 _EXAMPLE = "12+31=43\n"
+_TERMS = range(10, 50)  # two digits, and so have their sums
 
 
 class Problem(NamedTuple):
@@ -18,9 +19,12 @@ def problem(a: int, b: int) -> Problem:
     return Problem(f"{_EXAMPLE}{a}+{b}=", a + b)
 
 
+def all_prompts() -> list[str]:
+    return [problem(a, b).prompt for a in _TERMS for b in _TERMS]
+
+
 def draw(generator: np.random.Generator, count: int) -> list[Problem]:
-    """Two-digit terms whose sum has two digits."""
-    return [problem(a, b) for a, b in generator.integers(10, 50, (count, 2)).tolist()]
+    return [problem(a, b) for a, b in generator.integers(_TERMS.start, _TERMS.stop, (count, 2)).tolist()]
 
 
 def reward(problem: Problem, completion: str) -> float:

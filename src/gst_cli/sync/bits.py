@@ -73,9 +73,9 @@ def encode_layout(layout: Layout) -> bytes:
     return zlib.compress(text, 9)
 
 
-def decode_layout(data: memoryview) -> Layout:
+def decode_layout(data: memoryview, max_bytes: int = MAX_LAYOUT_BYTES) -> Layout:
     try:
-        entries = json.loads(zlib.decompressobj().decompress(data, MAX_LAYOUT_BYTES))
+        entries = json.loads(zlib.decompressobj().decompress(data, min(max_bytes, MAX_LAYOUT_BYTES)))
         layout = tuple((name, dtype, tuple(shape)) for name, dtype, shape in entries)
     except (zlib.error, ValueError, TypeError, RecursionError) as error:
         raise PatchError("the message's list of tensors is malformed or too long") from error

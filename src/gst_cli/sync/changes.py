@@ -11,6 +11,7 @@ from gst_cli.sync.wire import PatchError, Reader, varint
 
 ENCODINGS = ("entropy", "paper")
 _BYTE = np.dtype(np.uint8)
+_WORTH_TRYING_BYTES = 64
 
 
 class Form(enum.IntEnum):
@@ -66,25 +67,34 @@ def _gaps(positions: np.ndarray, limit: int) -> bytes | None:
     return varint(length) + out[:length].tobytes() if length >= 0 else None
 
 
-def _where(changed: np.ndarray, positions: np.ndarray) -> tuple[Form, bytes]:
-    """The smallest way to name the positions."""
+def _where(changed: np.ndarray, positions: np.ndarray | None) -> tuple[Form, bytes]:
+    """The smallest way to name the changes. `positions` lists them if they are few."""
     best = Form.BITMAP, np.packbits(changed, bitorder="little").tobytes()
-    if len(positions) < len(best[1]) and (gaps := _gaps(positions, len(best[1]) - 1)):
-        best = Form.GAPS, gaps
-    breaks = np.diff(positions) > 1
-    if 2 * np.count_nonzero(breaks) < len(best[1]):
-        edges = np.column_stack((positions[np.r_[True, breaks]], positions[np.r_[breaks, True]] + 1)).ravel()
-        if (runs := _gaps(edges, len(best[1]))) and len(runs) < len(best[1]):
-            best = Form.RUNS, runs
+    if positions is None:
+        flips = np.diff(changed, prepend=False, append=False)
+        edges = flips.nonzero()[0] if np.count_nonzero(flips) < len(best[1]) else None
+    else:
+        if gaps := _gaps(positions, len(best[1]) - 1):
+            best = Form.GAPS, gaps
+        breaks, edges = np.diff(positions) > 1, None
+        if 2 * np.count_nonzero(breaks) < len(best[1]):
+            edges = np.column_stack((positions[np.r_[True, breaks]], positions[np.r_[breaks, True]] + 1)).ravel()
+    if edges is not None and (runs := _gaps(edges, len(best[1]))) and len(runs) < len(best[1]):
+        best = Form.RUNS, runs
     return best
 
 
 def _absolute(old: np.ndarray, new: np.ndarray) -> list[bytes | memoryview]:
     changed = old != new
-    if not len(positions := changed.nonzero()[0]):
+    if not (count := np.count_nonzero(changed)):
         return []
+    positions = changed.nonzero()[0] if 8 * count < len(changed) else None  # many would outweigh the tensor
     form, where = _where(changed, positions)
-    return [bytes((form,)), where, new.take(positions).view(_BYTE).data]
+    return [bytes((form,)), where, new[changed if positions is None else positions].view(_BYTE).data]
+
+
+def _length(parts: list[bytes | memoryview]) -> int:
+    return sum(map(len, parts))
 
 
 def encode(old: np.ndarray, new: np.ndarray, dtype: str, encoding: str) -> list[bytes | memoryview]:
@@ -94,7 +104,9 @@ def encode(old: np.ndarray, new: np.ndarray, dtype: str, encoding: str) -> list[
         parts = _absolute(old, new)
     else:
         parts = [bytes((Form.CODED,)), varint(count), varint(len(code)), code.data] if count else []
-    if sum(map(len, parts)) > new.nbytes:
+        if len(code) > count * new.itemsize + _WORTH_TRYING_BYTES:  # values were replaced, not nudged
+            parts = min(parts, _absolute(old, new), key=_length)
+    if _length(parts) > new.nbytes:
         return [bytes((Form.WHOLE,)), new.data]
     return parts or [bytes((Form.UNCHANGED,))]
 

@@ -54,6 +54,7 @@ class Lossy:
         self._exact = exact
         self._threshold = settings.threshold
         self._previous: dict[str, Tensor] = {}
+        self.is_starved = False  # adaptive has seen a message over its budget with no approximated value in it
 
     def _approximated(self, state: Bits) -> dict[str, Tensor]:
         named = zip(state.names, state.tensors, strict=True)
@@ -73,12 +74,16 @@ class Lossy:
         if method in ("sign", "quantize"):
             code = signs if method == "sign" else eight_bits
             return quantized.encode(last, new, {name: code(change) for name, change in changes.items()})
-        for name, sent in self._select(changes).items():
+        selected = self._select(changes)
+        for name, sent in selected.items():
             wanted = after[name] if feedback else (before[name] + changes[name]).to(after[name].dtype)
             after[name].copy_(torch.where(sent.view_as(wanted), wanted, before[name]))
         message = patch.encode(last, new, encoding)
         if method == "adaptive":
-            factor = min(max(len(message) / self._settings.budget_bytes, 0.25), 4) ** 0.25
+            load = len(message) / self._settings.budget_bytes
+            if load > 1 and not any(sent.any() for sent in selected.values()):
+                self.is_starved, load = True, 0  # a higher threshold would save nothing, and stop the weights for good
+            factor = min(max(load, 0.25), 4) ** 0.25
             self._threshold = min(max(self._threshold * factor, _THRESHOLD_RANGE[0]), _THRESHOLD_RANGE[1])
         return message
 

@@ -1,5 +1,6 @@
 """Patches: the difference between two state dicts, by bit pattern."""
 
+import json
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,11 +12,13 @@ from gst_cli.sync.bits import Bits, State
 from gst_cli.sync.changes import Changes, Form
 from gst_cli.sync.wire import Kind, PatchError, Reader
 
+_SPARE_LAYOUT_BYTES = 1 << 18  # enough of another model's layout to name a tensor that differs
+
 
 def encode_patch(old: State, new: State, encoding: str = "entropy") -> bytes:
     """The bytes that turn `old` into `new`. Both must have the same names, dtypes and shapes; neither is changed.
 
-    `encoding` is "entropy", the smallest, or "paper": positions and absolute values, which take less time.
+    `encoding` is "entropy", made for small steps, or "paper": positions and absolute values, which take less time.
     """
     if encoding not in changes.ENCODINGS:
         raise ValueError(f"encoding must be one of {', '.join(changes.ENCODINGS)}, got {encoding!r}")
@@ -33,14 +36,19 @@ def apply_patch(state: State, patch: bytes) -> None:
 def encode(old: Bits, new: Bits, encoding: str) -> bytes:
     bits.require_same_layout(old.layout, "the old weights", new.layout, "the new")
     parts: list[bytes | memoryview] = [wire.sized(bits.encode_layout(new.layout)), old.hash(), new.hash()]
-    first_names: dict[int, int] = {}
+    old_names: dict[int, int] = {}  # the first for each array
+    new_names: dict[int, int] = {}
     for number, (before, after) in enumerate(zip(old.arrays, new.arrays, strict=True)):
-        first = first_names.setdefault(id(after), number)
-        if first < number and len(after) and np.array_equal(old.arrays[first], before):
+        first = min(old_names.setdefault(id(before), number), new_names.setdefault(id(after), number))
+        if first < number and len(after) and _same(old.arrays[first], before) and _same(new.arrays[first], after):
             parts += bytes((Form.REPEAT,)), wire.varint(first)
         else:
             parts += changes.encode(before, after, new.layout[number][1], encoding)
     return wire.seal(Kind.PATCH, parts)
+
+
+def _same(left: np.ndarray, right: np.ndarray) -> bool:
+    return left is right or np.array_equal(left, right)
 
 
 def _decode(state: Bits, reader: Reader) -> list[Changes]:
@@ -61,7 +69,8 @@ def apply(state: Bits, reader: Reader) -> None:
     if reader.kind is not Kind.PATCH:
         raise PatchError("the message is not a patch")
     if (layout := reader.sized()) != bits.encode_layout(state.layout):
-        bits.require_same_layout(bits.decode_layout(layout), "the patch", state.layout, "the weights")
+        theirs = bits.decode_layout(layout, len(json.dumps(state.layout)) + _SPARE_LAYOUT_BYTES)
+        bits.require_same_layout(theirs, "the patch", state.layout, "the weights")
     base, result, current = reader.take(bits.HASH_BYTES), reader.take(bits.HASH_BYTES), state.hash()
     if current == result:
         return
@@ -88,6 +97,7 @@ def apply(state: Bits, reader: Reader) -> None:
     except BaseException:
         _write(undo)
         raise
+    torch.autograd.graph.increment_version([tensor for tensor, *_ in undo])  # autograd cannot see NumPy's writes
 
 
 def _is_direct(tensor: Tensor) -> bool:

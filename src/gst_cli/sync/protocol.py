@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gst_cli.jit import Kernel, kernel
 from gst_cli.sync import patch, quantized, snapshot, wire
-from gst_cli.sync.bits import Bits, State
+from gst_cli.sync.bits import Bits, Layout, State, require_same_layout
 from gst_cli.sync.lossy import Lossy
 from gst_cli.sync.wire import Kind, PatchError, Reader
 
@@ -44,6 +44,10 @@ def _count_changes(old: Bits, new: Bits) -> dict[str, int]:
         if overflowed and dtype in _EXPONENTS:
             raise NonFiniteWeightsError(f"{name} is not finite in {dtype}")
     return counts
+
+
+def _has_shapes(weights: State, layout: Layout) -> bool:
+    return {name: tensor.shape for name, tensor in weights.items()} == {name: shape for name, _, shape in layout}
 
 
 def _update(version: int, message: bytes) -> bytes:
@@ -82,14 +86,15 @@ class Publisher:
     def publish(self, weights: State, description: bytes) -> dict[str, int] | None:
         """Gives the values changed in each tensor, or None if the description is new and so all are.
 
-        Weights with one description must have the same names and shapes.
+        Weights with one description must have the same names and shapes, or PatchError is raised.
         """
         last = self.published if description == self._description else None
-        if last and self._spare:
+        if last and self._spare and _has_shapes(weights, last.layout):
             new = self._spare
             torch._foreach_copy_(new.tensors, [weights[name] for name in new.names])
         else:
             new = Bits({name: self._cast(name, tensor) for name, tensor in weights.items()})
+            require_same_layout((last or new).layout, "the published weights", new.layout, "the new")
         changed = _count_changes(last or new, new)
         if last is None or self._encoding is None:
             self._patches = []

@@ -1,4 +1,4 @@
-"""Golomb–Rice coding of integer sequences, as kernels. docs/sync.md has the bit layout.
+"""Golomb–Rice coding of integer sequences, as kernels. docs/sync-format.md has the bit layout.
 
 The code needs no tables, so a sequence costs a byte or two of header, and a whole patch can be coded in one call per
 tensor. A general entropy coder's models and call overhead would cost more than a control task's patch itself.

@@ -40,6 +40,7 @@ class Totals:
     waited: float = 0.0
     bytes_sent: int = 0  # both ways, whether or not they arrived
     messages: int = 0
+    deliveries: int = 0  # to any receiver, but for repeats of one version
     timeouts: int = 0
     rejected: int = 0
 
@@ -94,6 +95,7 @@ class Simulation:
                 self._send(worker, update, upwards=False)
             answers = self._settings.sending_seconds(2 * len(updates) * _ACKNOWLEDGEMENT_BYTES)
             peer.deadline = self._links[worker][0].free_at + 3e-3 * self._settings.latency_ms + answers + TICK
+            self.totals.deliveries += peer.awaited != self.publisher.version
             peer.awaited, peer.attempts = self.publisher.version, peer.attempts + 1
 
     def _send(self, worker: int, message: bytes, *, upwards: bool) -> None:

@@ -1,4 +1,4 @@
-"""The envelope of every message: magic, version, kind, body and checksum. docs/sync.md has the layout."""
+"""The envelope of every message: magic, version, kind, body and checksum. docs/sync-format.md has the layout."""
 
 import enum
 from collections.abc import Iterable

@@ -15,7 +15,7 @@ SPANS = (1, 8, 32)
 
 
 class Drift:
-    """Spans lie end to end, so each needs one earlier copy and has a figure at its multiples."""
+    """Spans lie end to end, so each needs one earlier copy and has a new figure at its multiples."""
 
     def __init__(self, learner: Learner, dtype: torch.dtype) -> None:
         self._learner = learner
@@ -34,7 +34,6 @@ class Drift:
                 "the share of unchanged values then says nothing about training"
             )
         now = self._rounded()
-        self._shares = dict.fromkeys(SPANS, math.nan)
         for span in SPANS:
             if progress.step % span == 0:
                 same = sum(

@@ -7,7 +7,7 @@ from gst_cli import seeding
 from gst_cli.algos.base import Learner, Losses
 from gst_cli.compress import accounting
 from gst_cli.config.schema import Config
-from gst_cli.errors import RunError
+from gst_cli.errors import RunError, notify
 from gst_cli.policy.actor import STATISTICS
 from gst_cli.sync import lossy
 from gst_cli.sync.link import LinkSettings
@@ -20,11 +20,14 @@ from gst_cli.training.traffic import Traffic
 from gst_cli.training.workers import Workers
 
 
-def _simulation(config: Config) -> Simulation:
-    sync, approximation = config.sync, None
-    if sync.mode in lossy.METHODS:
-        settings = lossy.LossySettings(sync.mode, sync.error_feedback, sync.keep, sync.threshold, config.budget_bytes)
-        approximation = lossy.Lossy(settings, STATISTICS)
+def _approximation(config: Config) -> lossy.Lossy | None:
+    sync = config.sync
+    settings = lossy.LossySettings(sync.mode, sync.error_feedback, sync.keep, sync.threshold, config.budget_bytes)
+    return lossy.Lossy(settings, STATISTICS) if sync.mode in lossy.METHODS else None
+
+
+def _simulation(config: Config, approximation: lossy.Lossy | None) -> Simulation:
+    sync = config.sync
     encoding = None if sync.mode == "dense" else sync.encoding
     publisher = Publisher(acting_dtype(sync), encoding, exact=STATISTICS, lossy=approximation)
     link, generator = LinkSettings(**dataclasses.asdict(sync.link)), seeding.generator(config.seed, seeding.Source.LINK)
@@ -35,7 +38,8 @@ class Syncing:
     """Syncs every `every_updates` policy updates, and at once after pruning or a phase shift."""
 
     def __init__(self, config: Config, learner: Learner, workers: Workers, compression: Compression) -> None:
-        self.simulation = _simulation(config)
+        self._approximation, self._has_warned = _approximation(config), False
+        self.simulation = _simulation(config, self._approximation)
         self._config = config.sync
         self._warmup_steps = config.warmup_steps
         self._learner = learner
@@ -43,7 +47,7 @@ class Syncing:
         self._compression = compression
         weights, _ = learner.published()
         statistics = sum(weights[name].numel() for name in STATISTICS if name in weights)
-        self._traffic = Traffic(list(weights), accounting.census([learner.actor]).dense + statistics, config.workers)
+        self._traffic = Traffic(list(weights), accounting.census([learner.actor]).dense + statistics)
         self._adopted = [NO_VERSION] * config.workers
         self._synced_updates = self._synced_changes = self._steps = self._versions_behind = 0
         if config.sync.mode == "none":
@@ -90,6 +94,12 @@ class Syncing:
         assert publisher.published
         self._traffic.record(publisher.published, changed)
         self._synced_updates, self._synced_changes = self._learner.policy_updates, self._compression.changes
+        if self._approximation and self._approximation.is_starved and not self._has_warned:
+            self._has_warned = True
+            notify(
+                "sync=adaptive cannot meet its budget: a message's headers and statistics alone exceed it, so almost "
+                "no weights are sent; raise sync.link.mbit_per_s or sync.every_updates"
+            )
 
     def _hand_over(self) -> None:
         for number, (worker, receiver) in enumerate(zip(self._workers, self.simulation.receivers, strict=True)):
@@ -101,7 +111,7 @@ class Syncing:
         totals = self.simulation.totals
         return {
             "sync_bytes": totals.bytes_sent,
-            **self._traffic.metrics(),
+            **self._traffic.metrics(totals),
             "staleness": self._versions_behind / max(self._steps * len(self._workers), 1),
             "utilisation": self.simulation.utilisation,
             "virtual_seconds": totals.now,
@@ -111,7 +121,7 @@ class Syncing:
 
     def summary(self) -> dict[str, Any]:
         whole_run = {name: value for name, value in self.metrics().items() if not name.startswith("update_sparsity")}
-        return whole_run | self._traffic.summary(self.simulation.totals.bytes_sent)
+        return whole_run | self._traffic.summary(self.simulation.totals)
 
     def state_dict(self) -> dict[str, Any]:
         counters = [self._synced_updates, self._synced_changes, self._steps, self._versions_behind]

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 
 from gst_cli.sync.bits import Bits
+from gst_cli.sync.simulation import Totals
 
 _ALL = ""
 
@@ -17,10 +18,9 @@ def layer_of(name: str) -> str:
 
 
 class Traffic:
-    def __init__(self, names: list[str], dense_values: int, workers: int) -> None:
+    def __init__(self, names: list[str], dense_values: int) -> None:
         self._layers = {name: layer_of(name) for name in names}
         self._dense_values = dense_values
-        self._workers = workers
         self._sums: Counter[str] = Counter()
         self._latest = dict.fromkeys((_ALL, *self._layers.values()), math.nan)
         self._totals = dict.fromkeys(self._latest, 0.0)
@@ -41,22 +41,20 @@ class Traffic:
             self._latest[layer] = 1 - counts[layer] / max(size, 1)
             self._totals[layer] += self._latest[layer]
 
-    @property
-    def dense_bytes(self) -> int:
-        return 4 * self._dense_values * self._sums["syncs"] * self._workers
-
-    def metrics(self) -> dict[str, float]:
+    def metrics(self, link: Totals) -> dict[str, float]:
+        """The dense baseline counts deliveries, since a version that a slow link skips is no saving of the codec's."""
+        dense_bytes = 4 * self._dense_values * link.deliveries
         sparsities = {f"update_sparsity/{layer}".rstrip("/"): share for layer, share in self._latest.items()}
-        return {"syncs": self._sums["syncs"], "sync_bytes_dense": self.dense_bytes, **sparsities}
+        return {"syncs": self._sums["syncs"], "sync_bytes_dense": dense_bytes, **sparsities}
 
-    def summary(self, sent: int) -> dict[str, Any]:
+    def summary(self, link: Totals) -> dict[str, Any]:
         """The three factors multiply to dense bytes ÷ sent bytes."""
-        sums, workers = self._sums, self._workers
+        sums = self._sums
         means = {layer: total / sums["comparisons"] for layer, total in self._totals.items() if sums["comparisons"]}
-        factors = sent and {
-            "structure": self.dense_bytes / (4 * sums["stored_values"] * workers),
+        factors = link.bytes_sent and {
+            "structure": self._dense_values * sums["syncs"] / sums["stored_values"],
             "precision": 4 * sums["stored_values"] / sums["stored_bytes"],
-            "patching": sums["stored_bytes"] * workers / sent,
+            "patching": sums["stored_bytes"] / sums["syncs"] * link.deliveries / link.bytes_sent,
         }
         return {
             "sync_factors": factors or None,
