@@ -29,10 +29,12 @@ def memory_limit() -> int:
 
 
 def processor() -> str:
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
+    """With its widest x86 vectors, since virtual machines give one name to processors that differ in speed and bits."""
+    with contextlib.suppress(OSError, KeyError):
+        pairs = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+        facts = {key.strip(): value.strip() for key, _, value in pairs}
+        flags = facts.get("flags", "").split()
+        return facts["model name"] + (" (AVX-512)" if "avx512f" in flags else " (AVX2)" if "avx2" in flags else "")
     return platform.processor() or platform.machine()
 
 
