@@ -110,6 +110,21 @@ def round_trip(codec: Any, old: State, new: State, measure: Callable) -> tuple[i
     return codec.size(patch), encoding, decoding
 
 
+def exponent_bound(old: State, new: State) -> float:
+    """Bytes for an ideal coder of bf16 steps that is told, for free, their frequencies in each tensor and exponent."""
+
+    def information(counts: np.ndarray) -> float:
+        return -(counts * np.log2(np.maximum(counts, 1) / counts.sum())).sum() / 8
+
+    total = 0.0
+    for name in old:
+        before, after = (words(state[name]).numpy().ravel() for state in (old, new))
+        exponents, changed = (before >> 7 & 0xFF).astype(np.int64), before != after
+        _, steps = np.unique(exponents[changed] * 2**17 + (after - before)[changed], return_counts=True)
+        total += information(np.r_[steps, np.bincount(exponents[~changed])]) - information(np.bincount(exponents))
+    return total
+
+
 def table(codecs: dict[str, Any], old: State, new: State, rounds: int) -> None:
     changed = sum(int((words(old[name]) != words(new[name])).sum()) for name in old)
     megabytes = sum(tensor.nbytes for tensor in old.values()) / 1e6
@@ -148,6 +163,8 @@ def main() -> None:
             print(f"\n{path.parent.name}/{path.name} × {copies}: ", end="")
             sides = ({f"{n}.{name}": side[name].clone() for n in range(copies) for name in side} for side in (old, new))
             table(CODECS if args.what == "compare" else {"entropy": CODECS["entropy"]}, *sides, args.rounds)
+        if args.what == "compare":
+            print(f"entropy given the old exponent: {exponent_bound(old, new):,.0f} bytes")
 
 
 if __name__ == "__main__":
