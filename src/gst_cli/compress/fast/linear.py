@@ -29,6 +29,7 @@ from gst_cli.jit import Kernel, kernel
 
 _FORWARD_ROWS = 24
 _BACKWARD_ROWS = 66
+_LINE = 16  # floats in a cache line
 _ALL = 1 << 30  # as a bound on a load or store: none
 _ONE = np.int64(1)  # a literal 1 would have Numba compile the kernel it is passed to once more
 _load_one = loader(1)
@@ -36,14 +37,16 @@ _load_one = loader(1)
 
 @kernel()
 def _padded(floats: int) -> int:
-    return (floats + LANES - 1) // LANES * LANES
+    """A row's length in scratch: whole vectors, and a line more where a column would fall in only a few cache sets."""
+    whole = (floats + LANES - 1) // LANES * LANES
+    return whole + _LINE if whole and whole % (8 * _LINE) == 0 else whole
 
 
 @kernel()
 def empty(rows: int, columns: int) -> np.ndarray:
     """Like np.empty, but starting on a cache line, so that no vector of a row of whole vectors straddles two."""
-    owner = np.empty(rows * columns + 16, np.float32)
-    start = -(np.int64(owner.ctypes.data) // 4) % 16
+    owner = np.empty(rows * columns + _LINE, np.float32)
+    start = -(np.int64(owner.ctypes.data) // 4) % _LINE
     return owner[start : start + rows * columns].reshape(rows, columns)
 
 
