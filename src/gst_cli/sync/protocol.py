@@ -73,10 +73,10 @@ class Publisher:
     ) -> None:
         self.version = NO_VERSION
         self.published: Bits | None = None
+        self.lossy = lossy
         self._dtype = dtype
         self._encoding = encoding
         self._exact = exact
-        self._lossy = lossy
         self._spare: Bits | None = None  # the version before the last, whose memory the next one reuses
         self._description = b""
         self._patches: list[bytes] = []  # up to the current version
@@ -94,14 +94,15 @@ class Publisher:
             torch._foreach_copy_(new.tensors, [weights[name] for name in new.names])
         else:
             new = Bits({name: self._cast(name, tensor) for name, tensor in weights.items()})
-            require_same_layout((last or new).layout, "the published weights", new.layout, "the new")
+            if last:
+                require_same_layout(last.layout, "the published weights", new.layout, "the new")
         changed = _count_changes(last or new, new)
         if last is None or self._encoding is None:
             self._patches = []
-            if self._lossy:
-                self._lossy.restart(new)
-        elif self._lossy:
-            message = self._lossy.encode(last, new, self._encoding)
+            if self.lossy:
+                self.lossy.restart(new)
+        elif self.lossy:
+            message = self.lossy.encode(last, new, self._encoding)
             changed = _count_changes(last, new)
             self._remember(message, new)
         else:
@@ -149,14 +150,14 @@ class Publisher:
             "weights": dict(zip(last.names, last.tensors, strict=True)) if last else {},
             "description": self._description,
             "patches": self._patches,
-            "lossy": self._lossy.state_dict() if self._lossy else None,
+            "lossy": self.lossy.state_dict() if self.lossy else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.version, self._description, self._patches = state["version"], state["description"], state["patches"]
         self.published, self._spare, self._anchor = Bits(state["weights"]) if state["weights"] else None, None, None
-        if self._lossy:
-            self._lossy.load_state_dict(state["lossy"])
+        if self.lossy:
+            self.lossy.load_state_dict(state["lossy"])
 
 
 class Receiver:

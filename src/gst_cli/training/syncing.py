@@ -20,14 +20,11 @@ from gst_cli.training.traffic import Traffic
 from gst_cli.training.workers import Workers
 
 
-def _approximation(config: Config) -> lossy.Lossy | None:
-    sync = config.sync
-    settings = lossy.LossySettings(sync.mode, sync.error_feedback, sync.keep, sync.threshold, config.budget_bytes)
-    return lossy.Lossy(settings, STATISTICS) if sync.mode in lossy.METHODS else None
-
-
-def _simulation(config: Config, approximation: lossy.Lossy | None) -> Simulation:
-    sync = config.sync
+def _simulation(config: Config) -> Simulation:
+    sync, approximation = config.sync, None
+    if sync.mode in lossy.METHODS:
+        settings = lossy.LossySettings(sync.mode, sync.error_feedback, sync.keep, sync.threshold, config.budget_bytes)
+        approximation = lossy.Lossy(settings, STATISTICS)
     encoding = None if sync.mode == "dense" else sync.encoding
     publisher = Publisher(acting_dtype(sync), encoding, exact=STATISTICS, lossy=approximation)
     link, generator = LinkSettings(**dataclasses.asdict(sync.link)), seeding.generator(config.seed, seeding.Source.LINK)
@@ -38,8 +35,7 @@ class Syncing:
     """Syncs every `every_updates` policy updates, and at once after pruning or a phase shift."""
 
     def __init__(self, config: Config, learner: Learner, workers: Workers, compression: Compression) -> None:
-        self._approximation, self._has_warned = _approximation(config), False
-        self.simulation = _simulation(config, self._approximation)
+        self.simulation = _simulation(config)
         self._config = config.sync
         self._warmup_steps = config.warmup_steps
         self._learner = learner
@@ -50,6 +46,7 @@ class Syncing:
         self._traffic = Traffic(list(weights), accounting.census([learner.actor]).dense + statistics)
         self._adopted = [NO_VERSION] * config.workers
         self._synced_updates = self._synced_changes = self._steps = self._versions_behind = 0
+        self._has_warned = False
         if config.sync.mode == "none":
             for worker in self._workers:
                 worker.actor = learner.actor
@@ -94,7 +91,7 @@ class Syncing:
         assert publisher.published
         self._traffic.record(publisher.published, changed)
         self._synced_updates, self._synced_changes = self._learner.policy_updates, self._compression.changes
-        if self._approximation and self._approximation.is_starved and not self._has_warned:
+        if publisher.lossy and publisher.lossy.is_starved and not self._has_warned:
             self._has_warned = True
             notify(
                 "sync=adaptive cannot meet its budget: a message's headers and statistics alone exceed it, so almost "
