@@ -20,6 +20,7 @@ env:
   id: null
   max_episode_steps: null
   kwargs: {}
+  data_dir: null
 
 gst:
   block: 4

@@ -16,7 +16,7 @@ import safetensors.torch
 import torch
 
 from gst_cli import load_policy, machine
-from gst_cli.policy import export
+from gst_cli.policy import export, graph
 
 BRIEF = "env=humanoid steps=400 algo.warmup_steps=300 eval.episodes=1"
 PRUNED = "gst.prune.schedule=cubic gst.prune.max_sparsity="
@@ -40,7 +40,7 @@ def dense_pytorch(plain: dict[str, torch.Tensor]):
 def latencies(path: Path) -> None:
     policy, options = load_policy(path), onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(export.to_onnx(policy), options)
+    session = onnxruntime.InferenceSession(graph.to_onnx(policy), options)
     runners = {
         "load_policy": policy,
         "dense PyTorch": dense_pytorch(safetensors.torch.load(export.to_safetensors(policy))),

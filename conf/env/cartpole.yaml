@@ -1,1 +1,6 @@
-id: CartPole-v1
+# @package _global_
+defaults:
+  - override /algo: ppo
+
+env:
+  id: CartPole-v1

@@ -48,7 +48,7 @@ def _refuse(message: str) -> NoReturn:
 def _prepare_training(args: argparse.Namespace) -> list[str]:
     """Check every job and claim the output folder. Gives the overrides for Hydra."""
     composer = compose.Composer(args.config_name or "config", args.config_dir)
-    parsed = composer.tidy(args.overrides)
+    parsed = composer.with_algorithm(composer.tidy(args.overrides))
     words = [str(override.input_line) for override in parsed]
     sweep = args.multirun or "hydra.mode=MULTIRUN" in words
     composed = composer.compose(words, sweep=sweep)

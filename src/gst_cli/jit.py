@@ -25,8 +25,10 @@ class _Cache(FunctionCache):
         return signature, codegen.magic_tuple()
 
 
-def kernel(variant: str = "", *, parallel: bool = False, inline: bool = False) -> Callable[[Kernel], Kernel]:
-    """`variant` must tell apart the kernels that one closure makes.
+def kernel(
+    variant: str = "", *, parallel: bool = False, inline: bool = False, sums: bool = False
+) -> Callable[[Kernel], Kernel]:
+    """`variant` must tell apart the kernels that one closure makes. `sums` lets additions be reordered to vectorise.
 
     Numba names its cache files after the function, and checks only the function's own file for changes. So the name
     carries the variant and a digest of the whole folder, which holds the helpers that are compiled into the kernel.
@@ -35,7 +37,11 @@ def kernel(variant: str = "", *, parallel: bool = False, inline: bool = False) -
     def compile_lazily(function: Kernel) -> Kernel:
         function.__qualname__ = f"{function.__name__}_{variant}_{_digest(Path(inspect.getfile(function)).parent)}"
         dispatcher = numba.njit(
-            nogil=True, error_model="numpy", parallel=parallel, inline="always" if inline else "never"
+            nogil=True,
+            error_model="numpy",
+            parallel=parallel,
+            inline="always" if inline else "never",
+            fastmath={"reassoc"} if sums else False,
         )(function)
         with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in every process
             dispatcher._cache = _Cache(function)

@@ -2,18 +2,42 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+MIN_IMAGE_SIDE = 36  # the least that the Nature CNN takes
+
+
+def image_axes(shape: Sequence[int]) -> tuple[int, int, int]:
+    """The axes of an image's channels, height and width. The channels are whichever end is the shorter."""
+    return (0, 1, 2) if shape[0] < shape[2] else (2, 0, 1)
+
+
+def is_image(shape: Sequence[int], dtype: np.dtype | None) -> bool:
+    return dtype == np.uint8 and len(shape) == 3 and min(shape[a] for a in image_axes(shape)[1:]) >= MIN_IMAGE_SIDE
+
 
 @dataclass(frozen=True)
 class Spaces:
-    """Networks and noise work on flat actions in [−1, 1]; `to_bounds` is the one place where those are scaled."""
+    """Networks and noise work on flat actions in [−1, 1], or on the number of a choice, counted from 0.
+
+    `to_bounds` is the one place where those are turned into the task's own. Whole-number bounds mean a choice.
+    """
 
     observation_shape: tuple[int, ...]
     low: np.ndarray
     high: np.ndarray
+    images: bool = False
+
+    @classmethod
+    def of_choices(cls, observation_shape: tuple[int, ...], count: int, first: int, images: bool) -> "Spaces":
+        return cls(observation_shape, np.array(first, np.int64), np.array(first + count - 1, np.int64), images)
+
+    @functools.cached_property
+    def discrete(self) -> bool:
+        return self.low.dtype.kind == "i"
 
     @property
     def observation_size(self) -> int:
@@ -21,18 +45,21 @@ class Spaces:
 
     @property
     def action_size(self) -> int:
-        return self.low.size
+        """A policy network's outputs."""
+        return int(self.high) - int(self.low) + 1 if self.discrete else self.low.size
 
     def describe(self) -> str:
         bounds = f"from {self.low.ravel().tolist()} to {self.high.ravel().tolist()}"
-        return f"observations of shape {self.observation_shape} and actions {bounds}"
+        return f"observations of shape {self.observation_shape} and {'discrete ' * self.discrete}actions {bounds}"
 
     @functools.cached_property
     def _centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
         return (self.high + self.low) / 2, (self.high - self.low) / 2
 
     def to_bounds(self, unit: np.ndarray) -> np.ndarray:
-        """[…, action size] in [−1, 1] → […, *action shape] in the task's bounds and dtype."""
+        """[…, action size] → […, *action shape], in the task's bounds and dtype. A choice has no axis."""
+        if self.discrete:
+            return self.low + unit
         centre, radius = self._centre_and_radius
         action = centre + radius * unit.reshape(unit.shape[:-1] + self.low.shape)
         return np.minimum(np.maximum(action, self.low), self.high).astype(self.low.dtype, copy=False)

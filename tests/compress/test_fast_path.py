@@ -13,8 +13,9 @@ from gst_cli import machine
 from gst_cli.compress import pruning
 from gst_cli.compress.fast.bases import BASES
 from gst_cli.compress.mlp import MLP
-from gst_cli.compress.optim import Adam, Trainee
+from gst_cli.compress.optim import Adam
 from gst_cli.compress.structures import BLOCK2_FRIENDLY_BLOCK4, CIRCULANT, STRUCTURES
+from gst_cli.compress.trainee import Trainee
 
 every_fast_structure = pytest.mark.parametrize("structure", BASES, ids=lambda structure: structure.name)
 
@@ -105,7 +106,7 @@ def test_decayed_moments_become_zero_and_never_denormal():
     optimizer.step([torch.ones_like(parameter) for parameter in network.parameters()])
     for _ in range(850):  # 0.1 × 0.9⁸⁵⁰ would be a denormal
         optimizer.step([torch.zeros_like(parameter) for parameter in network.parameters()])
-    assert not any(slot.mean.any() for slot in optimizer.slots.values())
+    assert not any(slot.moments["mean"].any() for slot in optimizer.slots.values())
 
 
 def test_wrong_shapes_never_reach_a_kernel():

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from gst_cli.compress import accounting, conversion, pruning
 from gst_cli.compress.compressor import Compressor
 from gst_cli.compress.mlp import MLP
-from gst_cli.compress.optim import Adam, Trainee
+from gst_cli.compress.optim import Adam
 from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Score
 from gst_cli.compress.structures import BLOCK2_FRIENDLY_BLOCK4, CIRCULANT, DENSE, phases
+from gst_cli.compress.trainee import Trainee
 
 EXACT = [("release", block) for block in (2, 4, 8, 16)] + [("block4_friendly_block2", 4), ("block2_friendly_block4", 4)]
 ALL = [*EXACT, ("projection", 4)]
@@ -43,7 +44,7 @@ def assert_pruned_everywhere(trainee):
     layer, twin = trainee.copies(trainee.network.layers[0])
     slot = trainee.slot(layer)
     assert torch.equal(twin.mask, layer.mask)
-    for tensor in (layer.values, twin.values, slot.mean, slot.square):
+    for tensor in (layer.values, twin.values, slot.moments["mean"], slot.moments["square"]):
         assert tensor.shape == layer.mask.shape
         assert not tensor.detach().view(torch.int32)[~layer.mask].any()  # not even −0.0
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from gst_cli import load_policy
 from gst_cli.compress.structures import STRUCTURES
-from gst_cli.policy import container, export, file
+from gst_cli.policy import container, export, file, graph
 from gst_cli.policy.actor import Actor, Architecture
 from gst_cli.spaces import Spaces
 from gst_cli.training.checkpointing import Checkpointing
@@ -78,7 +78,7 @@ def test_file_onnx_and_plain_weights_act_as_the_worker_does(tmp_path, words):
     np.testing.assert_allclose(policy(observations), expected, atol=1e-5)
     np.testing.assert_allclose(policy(observations[3].tolist()), expected[3], atol=1e-5)
     assert policy(observations[:0]).shape == (0, *spaces.low.shape)
-    session = onnxruntime.InferenceSession(export.to_onnx(policy))
+    session = onnxruntime.InferenceSession(graph.to_onnx(policy))
     np.testing.assert_allclose(session.run(["action"], {"observation": observations})[0], expected, atol=1e-5)
 
     plain, hidden = safetensors.torch.load(export.to_safetensors(policy)), torch.from_numpy(observations)

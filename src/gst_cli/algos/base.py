@@ -10,7 +10,7 @@ if TYPE_CHECKING:  # the config check sizes a replay buffer, and must not wait f
     from torch import Tensor, nn
 
     from gst_cli.compress.accounting import Workload
-    from gst_cli.compress.optim import Trainee
+    from gst_cli.compress.trainee import Trainee
 
 Losses = dict[str, float]
 
@@ -35,18 +35,23 @@ class Experience(Protocol):
 
 class Transition(NamedTuple):
     observation: np.ndarray
-    action: np.ndarray  # in [−1, 1]
+    action: np.ndarray  # in units of the bounds, or the number of a choice
     reward: float
     next_observation: np.ndarray  # at the end of an episode its true last observation, never the next one's first
     terminated: bool
     truncated: bool
     starts_episode: bool
     stream: int = 0  # which environment it came from
+    # For an on-policy learner:
+    log_prob: float | None = None  # of the action, under the weights that chose it
+    learning_reward: float | None = None  # `reward` is the score, which this may clip or add to
+    life_lost: bool = False  # ends the learner's episode, but not the game
 
     @property
     def nbytes(self) -> int:
-        """Each observation is sent once, with a 4-byte reward and a byte of flags."""
-        return self.next_observation.nbytes * (1 + self.starts_episode) + self.action.nbytes + 5
+        """Each observation is sent once, with a byte of flags and 4 bytes for each reward and probability."""
+        numbers = 1 if self.log_prob is None else 3
+        return self.next_observation.nbytes * (1 + self.starts_episode) + self.action.nbytes + 1 + 4 * numbers
 
 
 class Stateful(Protocol):

@@ -9,7 +9,8 @@ from torch import Tensor
 from gst_cli.algos import language
 from gst_cli.algos.base import Losses
 from gst_cli.compress.accounting import Workload
-from gst_cli.compress.optim import Adam, Trainee
+from gst_cli.compress.optim import Adam
+from gst_cli.compress.trainee import Trainee
 from gst_cli.config.schema import GRPOConfig
 
 

@@ -11,7 +11,8 @@ from gst_cli.algos.base import Losses, Transition
 from gst_cli.algos.replay import Batch, ReplayBuffer
 from gst_cli.compress.accounting import Workload
 from gst_cli.compress.mlp import MLP, Coverage
-from gst_cli.compress.optim import Adam, Trainee
+from gst_cli.compress.optim import Adam
+from gst_cli.compress.trainee import Trainee
 from gst_cli.config.schema import TD3Config
 from gst_cli.policy.actor import Actor
 from gst_cli.policy.normalizer import Normalizer, RunningMoments
@@ -34,12 +35,13 @@ class TD3Explorer:
         self._warmup_steps = len(range(worker, config.warmup_steps, workers))  # this worker's share
         self._steps = 0
 
-    def act(self, actor: Actor, observation: np.ndarray) -> np.ndarray:
+    def act(self, actor: Actor, observations: np.ndarray) -> tuple[np.ndarray, None]:
         self._steps += 1
+        shape = len(observations), self._size
         if self._steps <= self._warmup_steps:
-            return self._generator.uniform(-1, 1, self._size).astype(np.float32)
-        noise = self._generator.normal(0, self._config.exploration_noise, self._size)
-        return (actor.act(observation[None])[0] + noise).clip(-1, 1).astype(np.float32)
+            return self._generator.uniform(-1, 1, shape).astype(np.float32), None
+        noise = self._generator.normal(0, self._config.exploration_noise, shape)
+        return (actor.act(observations) + noise).clip(-1, 1).astype(np.float32), None
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self._steps, "generator": self._generator.bit_generator.state}
@@ -160,5 +162,5 @@ class TD3:
             trainee.load_state_dict(state["trainees"][name])
         self.replay.load_state_dict(state["replay"])
         self._moments.load_state_dict(state["moments"])
-        if self.actor.normalizer is not None and self._steps:
+        if self.actor.normalizer is not None:
             self._moments.write_to(self.actor.normalizer)

@@ -4,6 +4,8 @@ import contextlib
 import json
 import statistics
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic.dataclasses import dataclass
 
@@ -14,8 +16,12 @@ from gst_cli.config.schema import Count, Whole
 from gst_cli.envs import video
 from gst_cli.envs.control import ControlTask
 from gst_cli.errors import InputError
+from gst_cli.images.data import ImageData
 
-_KEYS = ("path", "seed", "eval.episodes", "eval.video", "env.id")
+if TYPE_CHECKING:  # PyTorch is imported only once the options have been read
+    from gst_cli.policy.file import Policy
+
+_KEYS = ("path", "seed", "eval.episodes", "eval.video", "env.id", "env.data_dir")
 
 
 @dataclass(frozen=True)
@@ -29,13 +35,35 @@ class _Settings:
     eval: _Episodes
 
 
+def _play(policy: "Policy", env_id: str, settings: _Settings, film: Path | None) -> list[float]:
+    from gst_cli.training.evaluation import play
+
+    env_options = policy.origin.env_options if env_id == policy.origin.env_id else {}
+    with contextlib.closing(ControlTask(env_id, env_options)) as task:
+        if (needs := task.spaces.describe()) != (has := policy.spaces.describe()):
+            raise InputError(f"{env_id} has {needs}, but the policy is for {has}")
+        if film:
+            with video.Recorder(task, env_id, env_options, film) as recorder:
+                play(policy.actor, recorder.task, 1, settings.seed, recorder.capture)
+        return play(policy.actor, task, settings.eval.episodes, settings.seed)
+
+
+def _classify(policy: "Policy", data_dir: object, settings: _Settings) -> float:
+    from gst_cli.training.evaluation import accuracy
+
+    data = ImageData(policy.origin.env_id, None if data_dir is None else str(Path(str(data_dir)).expanduser()))
+    if (data.classes, data.shape) != (policy.origin.classes, policy.spaces.observation_shape):
+        raise InputError(
+            f"the images in {data_dir} are not of the {len(policy.origin.classes)} classes that were learnt"
+        )
+    return accuracy(policy.actor, data, settings.eval.episodes)
+
+
 def main(words: Sequence[str]) -> None:
     given = options.read(words, "command=eval", _KEYS)
     path = options.existing_path(given, "path", "command=eval")
     film = video.destination(given.get("eval.video", "false"), path if path.is_dir() else path.parent)
     policy = load_policy(path)
-    from gst_cli.training.evaluation import play
-
     origin = policy.origin
     wanted = {
         "seed": given.get("seed", origin.seed),
@@ -43,15 +71,15 @@ def main(words: Sequence[str]) -> None:
     }
     settings = checks.validate(_Settings, wanted)
     env_id = str(given.get("env.id", origin.env_id))
-    env_options = origin.env_options if env_id == origin.env_id else {}
     machine.use_threads(1)
-    with contextlib.closing(ControlTask(env_id, env_options)) as task:
-        if (needs := task.spaces.describe()) != (has := policy.spaces.describe()):
-            raise InputError(f"{env_id} has {needs}, but the policy is for {has}")
-        if film:
-            with video.Recorder(task, env_id, env_options, film) as recorder:
-                play(policy.actor, recorder.task, 1, settings.seed, recorder.capture)
-        returns = play(policy.actor, task, settings.eval.episodes, settings.seed)
+    if origin.classes:
+        if film or env_id != origin.env_id:
+            raise InputError("a classifier takes neither eval.video nor env.id; name other images with env.data_dir")
+        returns = [_classify(policy, given.get("env.data_dir", origin.env_options.get("data_dir")), settings)]
+    elif "env.data_dir" in given:
+        raise InputError(f"env.data_dir is for a classifier, but this policy is for {origin.env_id}")
+    else:
+        returns = _play(policy, env_id, settings, film)
     result = {
         "mean_return": statistics.fmean(returns),
         "std_return": statistics.pstdev(returns),

@@ -11,11 +11,11 @@ from gst_cli.files import write_atomically
 def main(words: Sequence[str]) -> None:
     path = options.existing_path(options.read(words, "command=export", ["path"]), "path", "command=export")
     policy = load_policy(path)
-    from gst_cli.policy import export, file
+    from gst_cli.policy import export, file, graph
 
     source = path / file.FILE_NAME if path.is_dir() else path
     if source.suffix in (".onnx", ".safetensors"):
         raise InputError(f"exporting {source} would overwrite it; rename it to end in .gst")
-    for suffix, data in {".onnx": export.to_onnx(policy), ".safetensors": export.to_safetensors(policy)}.items():
+    for suffix, data in {".onnx": graph.to_onnx(policy), ".safetensors": export.to_safetensors(policy)}.items():
         write_atomically(source.with_suffix(suffix), data)
         print(source.with_suffix(suffix))

@@ -22,6 +22,7 @@ _MAY_CHANGE = (
     "log.every_steps",
     "checkpoint.every_steps",
     "sync.max_attempts",
+    "env.data_dir",
 )
 _GROUP_KEYS = {"env": "env.id", "algo": "algo.name", "gst": "gst.method", "sync": "sync.mode"}
 
@@ -65,8 +66,9 @@ def _require_unchanged(saved: Config, word: str, value: Any) -> None:
         raise checks.unknown_key(key)
     if (word, value) == ("env", "gym"):  # names no task by itself
         return
-    asked = compose.load(f"{word}={value}") if word in _GROUP_KEYS else _updated(saved, {key: value})
-    if _value(asked, key) != _value(saved, key):
+    is_group = word in _GROUP_KEYS
+    asked = compose.value_set_by(f"{word}={value}", key) if is_group else _value(_updated(saved, {key: value}), key)
+    if asked != _value(saved, key):
         raise InputError(
             f"{word}={value} would change the experiment, which has {key}={_value(saved, key)}; "
             f"resume may change only {', '.join(_MAY_CHANGE)}"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from torch import nn
 
 from gst_cli.compress.fast.bases import BASES
-from gst_cli.compress.layers import TiedLinear, linear_layers
-from gst_cli.compress.optim import Trainee
+from gst_cli.compress.layers import TiedLayer, tied_layers
+from gst_cli.compress.trainee import Trainee
 
 _WEIGHT_BITS = 16
 
@@ -16,7 +16,7 @@ _WEIGHT_BITS = 16
 class Census:
     dense: int  # parameters of the same networks, untied and unpruned
     covered: int  # those of them that lie in covered layers
-    nonzero: int  # stored values that are not zero, spared layers and biases included
+    nonzero: int  # the covered layers' stored values that are not zero, and all other parameters
     prunable: int  # stored values that have a mask bit
 
     @property
@@ -37,12 +37,13 @@ def census(networks: Iterable[nn.Module]) -> Census:
     for network in networks:
         for parameter in network.parameters():
             dense += parameter.numel()
-            nonzero += int(parameter.count_nonzero())
-        for layer in linear_layers(network).values():
+            nonzero += parameter.numel()  # a bias that starts at zero is stored all the same
+        for layer in tied_layers(network).values():
             dense += layer.entries - layer.values.numel()
             if layer.mask is not None:
                 covered += layer.entries
                 prunable += layer.mask.numel()
+                nonzero -= layer.values.numel() - int(layer.values.count_nonzero())
     return Census(dense, covered, nonzero, prunable)
 
 
@@ -53,7 +54,7 @@ def training_bytes(trainees: Iterable[Trainee]) -> int:
         for network in {trainee.network, trainee.target}:
             total += sum(tensor.nbytes for tensor in network.state_dict().values())
         slots = trainee.optimizer.slots.values()
-        total += sum(slot.mean.nbytes + slot.square.nbytes + slot.parameter.nbytes for slot in slots)
+        total += sum(tensor.nbytes for slot in slots for tensor in (slot.parameter, *slot.moments.values()))
     return total
 
 
@@ -76,16 +77,17 @@ class Cost:
     multiply_adds: float
 
 
-def _products_done(layer: TiedLinear, fast: bool) -> int:
-    """Multiply-adds per row: in the structure's basis on the fast path, else with the expanded matrix."""
-    return len(BASES[layer.structure].products) * layer.values[0].numel() if fast else layer.entries
+def _products_done(layer: TiedLayer, fast: bool) -> int:
+    """Multiply-adds per use: in the structure's basis on the fast path, else with the expanded matrix."""
+    in_basis = fast or layer.transforms
+    return len(BASES[layer.structure].products) * layer.values[0].numel() if in_basis else layer.entries
 
 
 def update_cost(workloads: Iterable[Workload], *, skip_zeros: bool) -> Cost:
     """Per update, as this program does it, or as hardware would that stores and multiplies only non-zero values."""
     read = written = multiply_adds = 0.0
     for work in workloads:
-        for number, layer in enumerate(linear_layers(work.network).values()):
+        for number, layer in enumerate(tied_layers(work.network).values()):
             if skip_zeros:
                 stored, products = int(layer.values.count_nonzero()), int(layer.group_sizes()[layer.values != 0].sum())
             else:
@@ -93,9 +95,9 @@ def update_cost(workloads: Iterable[Workload], *, skip_zeros: bool) -> Cost:
                     layer.values.numel(),
                     _products_done(layer, getattr(work.network, "runs_fast", False)),
                 )
-            size = (stored + layer.out_features) * layer.values.element_size()
+            size = (stored + (0 if layer.bias is None else layer.out_features)) * layer.values.element_size()
             input_gradients = work.backward if number else 0
             read += size * (work.forward + input_gradients + work.trained + 2 * work.target_updates)
             written += size * (work.trained + work.target_updates)
-            multiply_adds += work.batch_size * products * (work.forward + input_gradients + work.trained)
+            multiply_adds += work.batch_size * layer.uses * products * (work.forward + input_gradients + work.trained)
     return Cost(read, written, multiply_adds)

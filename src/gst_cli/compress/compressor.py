@@ -5,9 +5,9 @@ from typing import Any
 
 from gst_cli.compress import conversion, pruning
 from gst_cli.compress.layers import covered_layers
-from gst_cli.compress.optim import Trainee
 from gst_cli.compress.schedules import Schedule, Score
 from gst_cli.compress.structures import Structure
+from gst_cli.compress.trainee import Trainee
 
 
 class Compressor:

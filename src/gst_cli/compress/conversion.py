@@ -4,28 +4,30 @@ import torch
 from torch import Tensor, nn
 
 from gst_cli.compress import pruning, tying
-from gst_cli.compress.layers import TiedLinear
-from gst_cli.compress.optim import Trainee
+from gst_cli.compress.layers import TiedLayer
+from gst_cli.compress.optim import POWERS
 from gst_cli.compress.structures import Structure
+from gst_cli.compress.trainee import Trainee
 
 
 @torch.no_grad()
-def convert(trainee: Trainee, layer: TiedLinear, structure: Structure) -> None:
+def convert(trainee: Trainee, layer: TiedLayer, structure: Structure) -> None:
     """Convert one covered layer, its target copy and its moments. Its sparsity does not fall."""
     assert layer.mask is not None
     sparsity = pruning.pruned_entries(layer) / layer.entries
     old_sizes = layer.group_sizes().clamp(min=1)
-    new_sizes = tying.group_sizes(structure, layer.in_features, layer.out_features, layer.values.device).clamp(min=1)
+    new_sizes = layer.group_sizes(structure).clamp(min=1)
 
     def regroup(stored: Tensor) -> Tensor:
         # In double precision the mean of equal entries is exactly their value.
         return (tying.group_sums(layer.expand(stored.double()), structure) / new_sizes).to(layer.values.dtype)
 
     # A value's gradient sums its entries' mostly independent gradients, so it grows with the root of their number.
-    # Scaling both moments to match keeps mean / √square, the step, where it was and where it will settle.
-    slot = trainee.slot(layer)
-    slot.mean = regroup(slot.mean / old_sizes.sqrt()) * new_sizes.sqrt()
-    slot.square = regroup(slot.square / old_sizes) * new_sizes
+    # Scaling the moments to match keeps mean / √square, the step, where it was and where it will settle.
+    moments = trainee.slot(layer).moments
+    for name, moment in moments.items():
+        half = POWERS[name] / 2
+        moments[name] = regroup(moment / old_sizes**half) * new_sizes**half
     mask = regroup(layer.mask) > 0
     for copy, values in [(copy, regroup(copy.values)) for copy in trainee.copies(layer)]:
         copy.structure = structure

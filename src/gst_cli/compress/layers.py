@@ -1,21 +1,27 @@
-"""The reference layer: expand, then multiply. It defines the right answer, on any device."""
+"""Layers that store only their distinct values. Expanding, then multiplying, defines the right answer."""
+
+import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from gst_cli.compress import tying
+from gst_cli.compress.fast import grouped
 from gst_cli.compress.structures import DENSE, Structure
 
 
-class TiedLinear(nn.Module):
-    """A linear layer that stores only its distinct values.
+class TiedLayer(nn.Module):
+    """A matrix of tied values at each of some `positions`.
 
     A covered layer has a `mask`, true for the values that are alive; a spared one has none. Pruned values are kept at
     zero by the optimiser, so the forward pass never reads the mask.
     """
 
     mask: Tensor | None
+    bias: Any  # a parameter, or None
+    stride: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -23,42 +29,99 @@ class TiedLinear(nn.Module):
         out_features: int,
         structure: Structure = DENSE,
         *,
+        positions: tuple[int, ...] = (),
+        bias: bool = True,
         covered: bool = True,
+        gain: float | None = None,
+        fast_path: bool = False,
         generator: torch.Generator | None = None,
     ) -> None:
+        """Each value is drawn as one entry of nn.Linear would be or, given a `gain`, from N(0, gain² / fan-in)."""
         super().__init__()
         self.in_features = in_features
         self.out_features = out_features
         self.structure = structure
-        bound = in_features**-0.5  # each stored value is drawn as one entry of nn.Linear would be
-        values = torch.empty(structure.stored_shape(in_features, out_features))
-        self.values = nn.Parameter(values.uniform_(-bound, bound, generator=generator))
-        self.bias = nn.Parameter(torch.empty(out_features).uniform_(-bound, bound, generator=generator))
+        self.positions = positions
+        self.fast_path = fast_path
+        self.uses = 1  # of the weights, per example: the places that a convolution visits
+        count, *widths = structure.stored_shape(in_features, out_features)
+        values, biases = torch.empty(count, *positions, *widths), torch.zeros(out_features)
+        bound = (in_features * math.prod(positions)) ** -0.5
+        if gain is None:
+            values.uniform_(-bound, bound, generator=generator)
+            biases.uniform_(-bound, bound, generator=generator)
+        else:
+            values.normal_(0, gain * bound, generator=generator)
+        self.values = nn.Parameter(values)
+        self.bias = nn.Parameter(biases) if bias else None
         self.register_buffer("mask", self.group_sizes() > 0 if covered else None)
         if self.mask is not None:
             values.masked_fill_(~self.mask, 0)
 
     @property
     def entries(self) -> int:
-        return self.in_features * self.out_features
+        return self.in_features * self.out_features * math.prod(self.positions)
 
-    def group_sizes(self) -> Tensor:
-        return tying.group_sizes(self.structure, self.in_features, self.out_features, self.values.device)
+    @property
+    def transforms(self) -> bool:
+        """Whether `forward` multiplies in the structure's basis, and so with fewer products than there are entries."""
+        on_cpu = self.values.is_cpu and self.values.dtype == torch.float32
+        features = self.in_features * math.prod(self.stride) + self.out_features
+        return self.fast_path and on_cpu and grouped.pays(self.structure, self.entries, features)
+
+    def group_sizes(self, structure: Structure | None = None) -> Tensor:
+        """Entries per stored value, in the layer's own structure or another."""
+        sizes = tying.group_sizes(structure or self.structure, self.in_features, self.out_features, self.values.device)
+        return sizes.expand(*self.positions, *sizes.shape).movedim(-3, 0).contiguous()
 
     def expand(self, stored: Tensor) -> Tensor:
-        """Anything shaped like the stored values, as an [out, in] matrix."""
+        """Anything shaped like the stored values, as [*positions, out, in] entries."""
         return tying.expand(stored, self.structure, self.in_features, self.out_features)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return functional.linear(inputs, self.expand(self.values), self.bias)
+    @property
+    def weight(self) -> Tensor:
+        """[out, in, *positions], as PyTorch's own layers have it."""
+        return self.expand(self.values).movedim((-2, -1), (0, 1))
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, {self.structure.name}"
 
 
-def linear_layers(network: nn.Module) -> dict[str, TiedLinear]:
-    return {name: module for name, module in network.named_modules() if isinstance(module, TiedLinear)}
+class TiedLinear(TiedLayer):
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.transforms:
+            return grouped.linear(inputs, self.values, self.bias, self.structure, self.out_features)
+        return functional.linear(inputs, self.weight, self.bias)
 
 
-def covered_layers(network: nn.Module) -> dict[str, TiedLinear]:
-    return {name: layer for name, layer in linear_layers(network).items() if layer.mask is not None}
+class TiedConv2d(TiedLayer):
+    """Tied over its channels, separately at each kernel position. It is fastest on channels-last images."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        structure: Structure = DENSE,
+        *,
+        kernel: tuple[int, int],
+        stride: tuple[int, int] = (1, 1),
+        padding: tuple[int, int] = (0, 0),
+        **options: Any,
+    ) -> None:
+        super().__init__(in_channels, out_channels, structure, positions=kernel, **options)
+        self.stride, self.padding = stride, padding
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.transforms:
+            operands = images, self.values, self.bias, self.structure, self.out_features
+            return grouped.conv2d(*operands, self.stride, self.padding)
+        weight = self.weight.contiguous(memory_format=torch.channels_last)
+        return functional.conv2d(images, weight, self.bias, self.stride, self.padding)
+
+
+def tied_layers(network: nn.Module) -> dict[str, TiedLayer]:
+    return {name: module for name, module in network.named_modules() if isinstance(module, TiedLayer)}
+
+
+def covered_layers(network: nn.Module) -> dict[str, TiedLayer]:
+    return {name: layer for name, layer in tied_layers(network).items() if layer.mask is not None}

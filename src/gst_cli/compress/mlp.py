@@ -25,8 +25,11 @@ class Coverage:
     last: bool = False
 
     def structures(self, sizes: Sequence[int]) -> list[Structure | None]:
-        """One per layer, None for a spared layer."""
-        parameters = [(inputs + 1) * outputs for inputs, outputs in pairwise(sizes)]
+        """One for each layer of an MLP, None for a spared layer."""
+        return self.choose([(inputs + 1) * outputs for inputs, outputs in pairwise(sizes)])
+
+    def choose(self, parameters: Sequence[int]) -> list[Structure | None]:
+        """The same for any layers, given how many parameters each would have if dense."""
         covered = [True] * len(parameters)
         covered[0] = 10 * parameters[0] > sum(parameters) if self.first is None else self.first
         covered[-1] = self.last
@@ -62,7 +65,7 @@ class _FastPullback:
 
 
 @dataclass
-class _AutogradPullback:
+class AutogradPullback:
     parameters: list[nn.Parameter]
     inputs: Tensor
     outputs: Tensor
@@ -125,7 +128,7 @@ class MLP(nn.Module):
             return activations[-1], _FastPullback(self.layers, activations)
         tensor = self._as_tensor(inputs).requires_grad_()
         outputs = self(tensor)
-        return outputs.numpy(force=True), _AutogradPullback(list(self.parameters()), tensor, outputs)
+        return outputs.numpy(force=True), AutogradPullback(list(self.parameters()), tensor, outputs)
 
     def _checked(self, inputs: np.ndarray) -> np.ndarray:
         if inputs.ndim != 2 or not len(inputs) or inputs.shape[1] < self.layers[0].in_features:

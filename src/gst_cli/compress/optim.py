@@ -1,24 +1,23 @@
-"""Adam over stored values, and the group of things that must follow a network when it is pruned or converted."""
+"""Optimisers over stored values, which keep pruned values and their moments at exactly zero."""
 
-import copy
+import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gst_cli.compress.fast import adam as fast_adam
+from gst_cli.compress.fast import steps
 from gst_cli.compress.fast.views import view
-from gst_cli.compress.layers import TiedLinear
+from gst_cli.compress.layers import TiedLayer
+from gst_cli.jit import Kernel
 
-_BETAS = (0.9, 0.999)
-_EPSILON = 1e-8
+POWERS = {"mean": 1, "square": 2}  # of the gradient, that each moment follows
 _NO_MASK = np.empty(0, bool)
 
 Gradients = Sequence[np.ndarray | Tensor]
-Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass
@@ -27,8 +26,7 @@ class Slot:
 
     module: nn.Module
     attribute: str
-    mean: Tensor
-    square: Tensor
+    moments: dict[str, Tensor]
 
     @property
     def parameter(self) -> Tensor:
@@ -36,97 +34,149 @@ class Slot:
 
     @property
     def mask(self) -> Tensor | None:
-        return self.module.mask if self.attribute == "values" and isinstance(self.module, TiedLinear) else None
+        return self.module.mask if self.attribute == "values" and isinstance(self.module, TiedLayer) else None
+
+    @property
+    def flat_mask(self) -> np.ndarray:
+        return _NO_MASK if (mask := self.mask) is None else view(mask).ravel()
 
 
-class Adam:
-    """Adam with decoupled weight decay, which keeps pruned values and their moments at exactly zero."""
+class Optimizer(abc.ABC):
+    """Each rule is written twice: as a kernel, and in PyTorch for other devices and types."""
 
     def __init__(
-        self, network: nn.Module, learning_rate: float, *, weight_decay: float = 0.0, fast_path: bool = True
+        self, network: nn.Module, learning_rate: float, kernel: Kernel, moments: dict[str, float], fast_path: bool
     ) -> None:
+        """`moments` has the first value of each."""
         self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
         self.runs_fast = fast_path and all(
             parameter.is_cpu and parameter.dtype == torch.float32 and parameter.is_contiguous()
             for parameter in network.parameters()
         )
         self.steps = 0
         self.slots: dict[str, Slot] = {}
+        self._kernel = kernel
         for name, parameter in network.named_parameters():
             path, _, attribute = name.rpartition(".")
-            moments = torch.zeros_like(parameter), torch.zeros_like(parameter)
-            self.slots[name] = Slot(network.get_submodule(path), attribute, *moments)
+            own = {moment: torch.full_like(parameter, first) for moment, first in moments.items()}
+            self.slots[name] = Slot(network.get_submodule(path), attribute, own)
 
-    def step(self, gradients: Gradients) -> None:
-        """`gradients` are in the order of the network's `parameters()`."""
+    @abc.abstractmethod
+    def _constants(self) -> tuple[float, ...]: ...
+
+    @abc.abstractmethod
+    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> None: ...
+
+    def step(self, gradients: Gradients, scale: float = 1.0) -> None:
+        """`gradients` are in the order of the network's `parameters()`, and are multiplied by `scale`."""
         self.steps += 1
-        mean_rate, square_rate = 1 - _BETAS[0], 1 - _BETAS[1]
-        step_size = self.learning_rate / (1 - _BETAS[0] ** self.steps)
-        correction = (1 - _BETAS[1] ** self.steps) ** -0.5
-        kept = 1 - self.learning_rate * self.weight_decay
-        constants = np.array([mean_rate, square_rate, step_size, correction, _EPSILON, kept], np.float32)
+        constants = np.array([scale, *self._constants()], np.float32)
         for slot, gradient in zip(self.slots.values(), gradients, strict=True):
-            parameter, mask = slot.parameter, slot.mask
             if self.runs_fast:
-                array = view(parameter)
+                array, moments = view(slot.parameter), [view(moment).ravel() for moment in slot.moments.values()]
                 if gradient.shape != array.shape:
                     raise ValueError(f"expected a gradient of shape {array.shape}, got {gradient.shape}")
-                flat = array.ravel(), np.asarray(gradient).ravel(), view(slot.mean).ravel(), view(slot.square).ravel()
-                fast_adam.step(*flat, _NO_MASK if mask is None else view(mask).ravel(), constants)
+                self._kernel(array.ravel(), np.asarray(gradient).ravel(), slot.flat_mask, constants, *moments)
                 continue
-            values, gradient = parameter.detach(), torch.as_tensor(gradient, device=parameter.device)
-            slot.mean.lerp_(gradient, mean_rate)
-            slot.square.lerp_(gradient.square(), square_rate)
-            values.mul_(kept).addcdiv_(slot.mean, slot.square.sqrt() * correction + _EPSILON, value=-step_size)
-            if mask is not None:
-                for tensor in (values, slot.mean, slot.square):
+            values = slot.parameter.detach()
+            self._apply(values, scale * torch.as_tensor(gradient, device=values.device), slot.moments)
+            if (mask := slot.mask) is not None:
+                for tensor in (values, *slot.moments.values()):
                     tensor.masked_fill_(~mask, 0)
 
+    def square_norm(self, gradients: Gradients) -> float:
+        """Of the gradients of the values that are alive: the others take no step, so they must not shorten one."""
+        total = 0.0
+        for slot, gradient in zip(self.slots.values(), gradients, strict=True):
+            if self.runs_fast:
+                total += steps.square_sum(np.asarray(gradient).ravel(), slot.flat_mask)
+            else:
+                tensor = torch.as_tensor(gradient, device=slot.parameter.device)
+                total += float((tensor if slot.mask is None else tensor * slot.mask).square().sum())
+        return total
+
+    def compile_kernels(self) -> None:
+        if self.runs_fast:
+            empty, moments = np.empty(0, np.float32), next(iter(self.slots.values())).moments
+            constants = np.zeros(1 + len(self._constants()), np.float32)
+            self._kernel(empty, empty, _NO_MASK, constants, *(empty for _ in moments))
+            steps.square_sum(empty, _NO_MASK)
+
     def state_dict(self) -> dict[str, Any]:
-        moments = {name: {"mean": slot.mean, "square": slot.square} for name, slot in self.slots.items()}
-        return {"steps": self.steps, "moments": moments}
+        return {"steps": self.steps, "moments": {name: dict(slot.moments) for name, slot in self.slots.items()}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps = state["steps"]
         for name, slot in self.slots.items():
-            slot.mean.copy_(state["moments"][name]["mean"])
-            slot.square.copy_(state["moments"][name]["square"])
+            for moment, tensor in slot.moments.items():
+                tensor.copy_(state["moments"][name][moment])
 
 
-class Trainee(Generic[Network]):
-    """A network with its optimiser and its target copy. Without `with_target` it is its own target."""
+class Adam(Optimizer):
+    """With decoupled weight decay."""
 
-    def __init__(self, network: Network, optimizer: Adam, *, with_target: bool = False) -> None:
-        self.network = network
-        self.optimizer = optimizer
-        self.target = copy.deepcopy(network).requires_grad_(False) if with_target else network
-        self._twins = dict(zip(network.modules(), self.target.modules(), strict=True)) if with_target else {}
+    def __init__(
+        self,
+        network: nn.Module,
+        learning_rate: float,
+        *,
+        weight_decay: float = 0.0,
+        epsilon: float = 1e-8,
+        fast_path: bool = True,
+    ) -> None:
+        super().__init__(network, learning_rate, steps.adam, {"mean": 0, "square": 0}, fast_path)
+        self.weight_decay, self.epsilon = weight_decay, epsilon
 
-    def copies(self, layer: TiedLinear) -> list[TiedLinear]:
-        """One of the network's layers, and its twin in the target copy."""
-        twin = self._twins.get(layer)
-        return [layer, twin] if isinstance(twin, TiedLinear) else [layer]
+    def _constants(self) -> tuple[float, ...]:
+        first, second, count = 0.9, 0.999, max(self.steps, 1)
+        step_size, correction = self.learning_rate / (1 - first**count), (1 - second**count) ** -0.5
+        return 1 - first, 1 - second, step_size, correction, self.epsilon, 1 - self.learning_rate * self.weight_decay
 
-    def slot(self, layer: TiedLinear) -> Slot:
-        """The moments of a layer's stored values."""
-        return next(slot for slot in self.optimizer.slots.values() if slot.parameter is layer.values)
+    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> None:
+        mean_rate, square_rate, step_size, correction, epsilon, kept = self._constants()
+        mean, square = moments["mean"].lerp_(gradient, mean_rate), moments["square"].lerp_(gradient**2, square_rate)
+        values.mul_(kept).addcdiv_(mean, square.sqrt() * correction + epsilon, value=-step_size)
 
-    def update_target(self, rate: float) -> None:
-        """Polyak averaging. A pruned value is zero on both sides, so it stays zero."""
-        for slot in self.optimizer.slots.values():
-            target = getattr(self._twins[slot.module], slot.attribute)
-            if self.optimizer.runs_fast:
-                fast_adam.move_towards(view(target).ravel(), view(slot.parameter).ravel(), rate)
-            else:
-                target.lerp_(slot.parameter.detach(), rate)
 
-    def state_dict(self) -> dict[str, Any]:
-        target = self.target.state_dict() if self._twins else {}
-        return {"network": self.network.state_dict(), "target": target, "optimizer": self.optimizer.state_dict()}
+class RMSprop(Optimizer):
+    """TensorFlow's form, with which A2C learns better: ε is inside the root, and the accumulator starts at 1."""
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.network.load_state_dict(state["network"])
-        self.optimizer.load_state_dict(state["optimizer"])
-        if self._twins:
-            self.target.load_state_dict(state["target"])
+    def __init__(
+        self, network: nn.Module, learning_rate: float, *, epsilon: float = 1e-5, fast_path: bool = True
+    ) -> None:
+        super().__init__(network, learning_rate, steps.rmsprop, {"square": 1}, fast_path)
+        self.epsilon = epsilon
+
+    def _constants(self) -> tuple[float, ...]:
+        return 0.01, self.learning_rate, self.epsilon
+
+    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> None:
+        square_rate, step_size, epsilon = self._constants()
+        values.addcdiv_(
+            gradient, (moments["square"].lerp_(gradient**2, square_rate) + epsilon).sqrt(), value=-step_size
+        )
+
+
+class SGD(Optimizer):
+    """With momentum, and weight decay as a part of the gradient."""
+
+    def __init__(
+        self, network: nn.Module, learning_rate: float, *, momentum: float, weight_decay: float, fast_path: bool = True
+    ) -> None:
+        super().__init__(network, learning_rate, steps.sgd, {"mean": 0}, fast_path)
+        self.momentum, self.weight_decay = momentum, weight_decay
+
+    def _constants(self) -> tuple[float, ...]:
+        return self.momentum, self.learning_rate, self.weight_decay
+
+    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> None:
+        mean = moments["mean"].mul_(self.momentum).add_(gradient).add_(values, alpha=self.weight_decay)
+        values.sub_(mean, alpha=self.learning_rate)
+
+
+def step_clipped(work: Sequence[tuple[Optimizer, Gradients]], max_norm: float) -> float:
+    """Step several optimisers, with their joint gradient shortened to `max_norm`. Gives its length before that."""
+    norm = sum(optimizer.square_norm(gradients) for optimizer, gradients in work) ** 0.5
+    for optimizer, gradients in work:
+        optimizer.step(gradients, max_norm / max(norm, max_norm))
+    return norm

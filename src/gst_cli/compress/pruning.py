@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from gst_cli.compress.layers import TiedLinear
-from gst_cli.compress.optim import Trainee
+from gst_cli.compress.layers import TiedLayer
+from gst_cli.compress.trainee import Trainee
 
 
 def entries_to_prune(sparsity: float, entries: int) -> int:
@@ -14,7 +14,7 @@ def entries_to_prune(sparsity: float, entries: int) -> int:
     return math.ceil(sparsity * entries - 1e-6)
 
 
-def pruned_entries(layer: TiedLinear) -> int:
+def pruned_entries(layer: TiedLayer) -> int:
     return 0 if layer.mask is None else int(layer.group_sizes()[~layer.mask].sum())
 
 
@@ -28,13 +28,12 @@ def magnitude_mask(values: Tensor, mask: Tensor, group_sizes: Tensor, entries: i
 
 
 @torch.no_grad()
-def prune(trainee: Trainee, layer: TiedLinear, sparsity: float) -> None:
+def prune(trainee: Trainee, layer: TiedLayer, sparsity: float) -> None:
     """Prune one covered layer, its target copy and its moments."""
     assert layer.mask is not None
     mask = magnitude_mask(layer.values, layer.mask, layer.group_sizes(), entries_to_prune(sparsity, layer.entries))
     for copy in trainee.copies(layer):
         copy.mask = mask.clone()
         copy.values.masked_fill_(~mask, 0)
-    slot = trainee.slot(layer)
-    slot.mean.masked_fill_(~mask, 0)
-    slot.square.masked_fill_(~mask, 0)
+    for moment in trainee.slot(layer).moments.values():
+        moment.masked_fill_(~mask, 0)

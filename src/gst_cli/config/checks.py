@@ -1,24 +1,31 @@
 """Turn plain values into a Config, refusing whatever cannot work before any work starts."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from gst_cli import machine
-from gst_cli.algos import replay
-from gst_cli.config.schema import Config, GRPOConfig, TD3Config
+from gst_cli.config import memory
+from gst_cli.config.schema import (
+    A2CConfig,
+    Config,
+    EnvConfig,
+    GRPOConfig,
+    OnPolicyConfig,
+    PPOConfig,
+    SupervisedConfig,
+    TD3Config,
+)
 from gst_cli.envs import arithmetic, control
 from gst_cli.errors import InputError, suggest
-from gst_cli.spaces import Spaces
+from gst_cli.images import data as images
 
 Schema = TypeVar("Schema")
 
-
-_ALGORITHMS = {"td3": TD3Config, "grpo": GRPOConfig}
+_ALGORITHMS = {"td3": TD3Config, "a2c": A2CConfig, "ppo": PPOConfig, "supervised": SupervisedConfig, "grpo": GRPOConfig}
+_OWN_TASKS = {"grpo": "env=arithmetic", "supervised": "env=cifar10 or env=imagenet"}
 
 
 def keys(section: Any = Config, prefix: str = "") -> Iterator[str]:
@@ -33,7 +40,7 @@ def keys(section: Any = Config, prefix: str = "") -> Iterator[str]:
 def unknown_key(key: str) -> InputError:
     owners = [name for name, section in _ALGORITHMS.items() if key in keys(section, "algo.")]
     if owners:
-        return InputError(f"{key} is a key of algo={' and '.join(owners)} only")
+        return InputError(f"{key} is a key of algo={', '.join(owners)} only")
     valid = sorted(set(keys()))
     same_ending = [name for name in valid if name.endswith(f".{key.rpartition('.')[2].lower()}")]
     advice = f"did you mean {' or '.join(same_ending)}?" if same_ending else suggest(key, valid)
@@ -47,14 +54,22 @@ def validate(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
         raise _explain(error.errors()[0]) from None
 
 
+@dataclasses.dataclass
+class _Task:
+    env: EnvConfig
+
+
+def parse_task(values: Any) -> EnvConfig:
+    return validate(_Task, {"env": values}).env
+
+
 def parse(values: Mapping[str, Any]) -> Config:
     """The checks that need nothing but the values."""
     config = validate(Config, values)
     gst = config.gst
     if gst.ties and gst.block != 4 and gst.conversion not in ("auto", "release"):
         raise InputError(f"gst.conversion={gst.conversion} needs gst.block=4, got {gst.block}")
-    if (config.env.id == arithmetic.ID) != (config.algo.name == "grpo"):
-        raise InputError(f"algo={config.algo.name} cannot train {config.env.id}; algo=grpo goes with env=arithmetic")
+    _check_pairing(config)
     if config.algo.name == "grpo" and gst.method != "dense":
         raise InputError(f"gst={gst.method} cannot compress a language model's layers; use gst=dense")
     if isinstance(config.algo, TD3Config) and config.algo.buffer_size < 2 * config.workers:
@@ -79,53 +94,36 @@ def _explain(problem: Any) -> InputError:
     return InputError(f"{key}={problem['input']} is not valid: {reason}")
 
 
+def _check_pairing(config: Config) -> None:
+    env, algo = config.env, config.algo
+    needed = "grpo" if env.id == arithmetic.ID else "supervised" if env.id in images.NAMES else None
+    if needed not in (None, algo.name):
+        raise InputError(f"algo={algo.name} cannot train {env.id}; algo={needed} goes with env={env.id}")
+    if needed is None and algo.name in _OWN_TASKS:
+        raise InputError(f"algo={algo.name} cannot train {env.id}; algo={algo.name} goes with {_OWN_TASKS[algo.name]}")
+    if isinstance(algo, SupervisedConfig) and algo.network == "alexnet" and env.id != "imagenet":
+        raise InputError(f"algo.network=alexnet needs larger images than {env.id} has; use env=imagenet")
+
+
 def check_feasible(config: Config) -> None:
     """The checks that need the task and this machine."""
-    if isinstance(config.algo, TD3Config):
-        _check_memory(config, config.algo, control.try_out(config.env.id, config.env.options))
+    env, algo = config.env, config.algo
+    if isinstance(algo, GRPOConfig):
+        memory.check_grpo(config, algo)
+    elif isinstance(algo, SupervisedConfig):
+        data = images.ImageData(env.id, env.data_dir)
+        data.check()
+        memory.check_supervised(config, algo, data.shape, len(data.classes))
     else:
-        _check_model(config, config.algo)
+        spaces = control.try_out(env.id, env.options)
+        if isinstance(algo, OnPolicyConfig):
+            memory.check_on_policy(config, algo, spaces, control.task_bytes(env.id))
+        elif spaces.discrete:
+            raise InputError(f"algo=td3 needs continuous actions, but {env.id} has discrete ones; use algo=ppo or a2c")
+        else:
+            memory.check_td3(config, algo, spaces)
     if config.device != "cpu":
         _check_cuda(config.device)
-
-
-def _check_memory(config: Config, algo: TD3Config, spaces: Spaces) -> None:
-    limit = machine.memory_limit()
-    row = replay.row_bytes(spaces)
-    sizes = (spaces.observation_size + spaces.action_size, *algo.hidden_sizes, spaces.action_size)
-    sharing = config.gst.block if config.gst.ties else 1
-    # Three networks of 4-byte values, each with a target, a gradient and two moments.
-    networks = 3 * 4 * 5 * sum(inputs * outputs for inputs, outputs in pairwise(sizes)) // sharing
-    batch = algo.batch_size * 4 * 4 * sum(sizes)
-    too_much = functools.partial(_too_much, limit)
-    if networks > limit:
-        raise too_much(f"algo.hidden_sizes={list(algo.hidden_sizes)}", networks, "choose narrower layers")
-    if networks + batch > limit:
-        raise too_much(f"algo.batch_size={algo.batch_size}", networks + batch, "choose a smaller batch")
-    if networks + batch + algo.buffer_size * row > limit:
-        advice = f"set algo.buffer_size to {max((limit - networks - batch) * 4 // 5 // row, 2)} or less"
-        raise too_much(f"algo.buffer_size={algo.buffer_size}", networks + batch + algo.buffer_size * row, advice)
-
-
-def _check_model(config: Config, algo: GRPOConfig) -> None:
-    from gst_cli.algos import language
-
-    model, limit = language.dimensions(algo.model, arithmetic.all_prompts()), machine.memory_limit()
-    if algo.new_tokens > (room := model.max_tokens - model.prompt_tokens):
-        raise InputError(f"algo.new_tokens={algo.new_tokens} does not fit the model's context, which leaves {room}")
-    # The master copy, its gradient and moments and the published copies; a checkpoint of those; each worker's two.
-    weights = model.parameters * (26 + 40 + 10 * config.workers)
-    logits = 16 * algo.prompts * algo.group_size * algo.new_tokens * model.vocabulary
-    if weights > limit:
-        setting = f"algo.model={algo.model} with workers={config.workers}"
-        raise _too_much(limit, setting, weights, "choose a smaller model or fewer workers")
-    if weights + logits > limit:
-        setting = "algo.prompts × algo.group_size × algo.new_tokens"
-        raise _too_much(limit, setting, weights + logits, "choose a smaller batch")
-
-
-def _too_much(limit: int, setting: str, needed: int, advice: str) -> InputError:
-    return InputError(f"{setting} needs {needed / 1e9:,.1f} GB of memory, but there is {limit / 1e9:.1f} GB; {advice}")
 
 
 def _check_cuda(device: str) -> None:
@@ -146,6 +144,10 @@ def notices(config: Config) -> Iterator[str]:
         yield f"gst.s_shift={gst.s_shift} is above gst.prune.max_sparsity={gst.prune.max_sparsity} and is never reached"
     if config.steps <= config.warmup_steps:
         yield f"steps={config.steps} ends within algo.warmup_steps={config.warmup_steps}, so nothing is learnt"
+    if isinstance(config.algo, OnPolicyConfig) and config.steps < config.steps_per_update:
+        yield f"steps={config.steps} ends within the first rollout of {config.steps_per_update}, so nothing is learnt"
+    if config.env.data_dir and config.algo.name != "supervised":
+        yield f"{config.env.id} reads no images, so it ignores env.data_dir"
     if config.sync.mode == "none" and any(dataclasses.astuple(config.sync.link)):
         yield "sync=none sends nothing, so it ignores sync.link"
     if config.threads > machine.cores():

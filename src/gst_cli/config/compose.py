@@ -3,7 +3,7 @@
 import functools
 import itertools
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,6 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from gst_cli.config import checks, overrides
 from gst_cli.config.schema import Config
+from gst_cli.envs import control
 from gst_cli.errors import InputError, suggest
 
 HYDRA_VERSION = "1.3"
@@ -47,7 +48,7 @@ def _unreadable(error: BaseException) -> InputError:
     return InputError(f"the config cannot be composed: {' '.join(text.split())}")
 
 
-def to_config(composed: DictConfig) -> Config:
+def _plain(composed: DictConfig) -> dict[str, Any]:
     try:
         values = {key: composed[key] for key in composed if key != "hydra"}
         plain = {
@@ -55,7 +56,11 @@ def to_config(composed: DictConfig) -> Config:
         }
     except OmegaConfBaseException as error:
         raise _unreadable(error) from error
-    return checks.parse(cast(dict[str, Any], plain))
+    return cast(dict[str, Any], plain)
+
+
+def to_config(composed: DictConfig) -> Config:
+    return checks.parse(_plain(composed))
 
 
 class Composer:
@@ -75,6 +80,27 @@ class Composer:
     def tidy(self, words: Sequence[str]) -> list[Override]:
         """Parse overrides, and spell each group's option as its file does."""
         return [self._with_known_options(overrides.parse(word)) for word in words]
+
+    def with_algorithm(self, parsed: list[Override]) -> list[Override]:
+        """If nobody chose an algorithm and every task has discrete actions, choose PPO in place of TD3."""
+        of_task = [override for override in parsed if override.key_or_group.partition(".")[0] == "env"]
+        if not of_task or any(override.key_or_group == "algo" for override in parsed):
+            return parsed
+        for words in self._grid(of_task):
+            composed = self.compose(words)
+            if composed.hydra.runtime.choices.get("algo") != "td3":
+                return parsed
+            env = checks.parse_task(_plain(composed)["env"])
+            if not control.has_discrete_actions(env.id, env.options):
+                return parsed
+        return [*parsed, overrides.parse("algo=ppo")]
+
+    def _grid(self, parsed: list[Override]) -> Iterator[Sequence[str]]:
+        for override in parsed:
+            override.config_loader = self._loader  # for glob(*)
+            if override.is_sweep_override() and not override.is_discrete_sweep():
+                raise InputError(f"{override.input_line} is not a grid; list the values, as in seed=0,1,2")
+        return itertools.chain(*BasicSweeper.split_arguments(parsed, None))
 
     def _with_known_options(self, override: Override) -> Override:
         group = override.key_or_group
@@ -120,13 +146,8 @@ class Composer:
     def jobs(self, parsed: Sequence[Override], composed: DictConfig) -> list[Config]:
         """The config of every job of a grid sweep."""
         listed = [f"{key}={value}" for key, value in (composed.hydra.sweeper.get("params") or {}).items()]
-        grid = [*self.tidy(listed), *parsed]
-        for override in grid:
-            override.config_loader = self._loader  # for glob(*)
-            if override.is_sweep_override() and not override.is_discrete_sweep():
-                raise InputError(f"{override.input_line} is not a grid; list the values, as in seed=0,1,2")
         configs: dict[Path, Config] = {}
-        for number, words in enumerate(itertools.chain(*BasicSweeper.split_arguments(grid, None))):
+        for number, words in enumerate(self._grid([*self.tidy(listed), *parsed])):
             job = self.compose(words, numbered=number)
             config, subdir = to_config(job), _resolved_path(job.hydra.sweep, "subdir")
             if configs.setdefault(subdir, config) is not config:
@@ -148,4 +169,11 @@ def output_dir(composed: DictConfig, *, sweep: bool) -> Path:
 def load(*words: str) -> Config:
     """The config that `gst-run WORDS…` would train with."""
     composer = Composer()
-    return to_config(composer.compose([str(override.input_line) for override in composer.tidy(words)]))
+    parsed = composer.with_algorithm(composer.tidy(words))
+    return to_config(composer.compose([str(override.input_line) for override in parsed]))
+
+
+def value_set_by(word: str, key: str) -> Any:
+    """What a group's option makes of a key, whatever the rest of the config is."""
+    composer = Composer()
+    return OmegaConf.select(composer.compose([str(composer.tidy([word])[0].input_line)]), key)

@@ -6,7 +6,7 @@ from hydra.errors import HydraException
 
 from gst_cli.errors import InputError
 
-_PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "resume", "path", "eval.video")
+_PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "resume", "path", "eval.video", "env.data_dir")
 
 
 def _quoted(text: str) -> str:
@@ -18,7 +18,7 @@ def parse(word: str) -> Override:
     key, equals, value = word.partition("=")
     if not equals and not word.startswith("~"):
         raise InputError(f"{word!r} is not of the form key=value; gst-run --help lists the keys")
-    if key.lstrip("+") in _PATH_KEYS and not value.startswith(("'", '"')):
+    if key.lstrip("+") in _PATH_KEYS and not value.startswith(("'", '"')) and word != "env.data_dir=null":
         if not value:
             raise InputError(f"{key} needs a path")
         word = f"{key}={_quoted(value)}"

@@ -58,10 +58,13 @@ def _as_list(value: object) -> object:
     return value
 
 
-def _absolute_if_folder(name: str) -> str:
+def _absolute(name: str) -> str:
     """So that the run can be resumed from anywhere."""
-    folder = Path(name).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else name
+    return str(Path(name).expanduser().resolve())
+
+
+def _absolute_if_folder(name: str) -> str:
+    return _absolute(name) if Path(name).expanduser().is_dir() else name
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:
@@ -78,6 +81,9 @@ Whole = Annotated[int, Field(ge=0, le=2**62), _NUMBER]
 Count = Annotated[int, Field(ge=1, le=2**62), _NUMBER]
 Amount = Annotated[float, Field(ge=0), _NUMBER]
 Share = Annotated[float, Field(ge=0, le=1), _NUMBER]
+Positive = Annotated[float, Field(gt=0), _NUMBER]
+Counts = Annotated[tuple[Count, ...], BeforeValidator(_as_list)]
+Widths = Annotated[tuple[Count, ...], Field(min_length=1), BeforeValidator(_as_list)]
 Rate = Annotated[float, Field(gt=0, le=1), _NUMBER]
 
 
@@ -86,6 +92,7 @@ class EnvConfig:
     id: str
     max_episode_steps: Count | None
     kwargs: Annotated[dict[str, Any], AfterValidator(_plain)]
+    data_dir: Annotated[str, AfterValidator(_absolute)] | None = None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -96,12 +103,12 @@ class EnvConfig:
 @dataclass(frozen=True, config=_STRICT)
 class TD3Config:
     name: Literal["td3"]
-    hidden_sizes: Annotated[tuple[Count, ...], Field(min_length=1), BeforeValidator(_as_list)]
+    hidden_sizes: Widths
     warmup_steps: Whole
     batch_size: Count
     buffer_size: Annotated[int, Field(ge=2), _NUMBER]
     gamma: Share
-    learning_rate: Annotated[float, Field(gt=0), _NUMBER]
+    learning_rate: Positive
     weight_decay: Amount
     tau: Rate
     policy_delay: Count
@@ -112,13 +119,54 @@ class TD3Config:
 
 
 @dataclass(frozen=True, config=_STRICT)
+class OnPolicyConfig:
+    hidden_sizes: Widths
+    envs: Annotated[int, Field(ge=1, le=4096), _NUMBER]
+    rollout_steps: Count
+    gamma: Share
+    gae_lambda: Share
+    learning_rate: Positive
+    entropy_weight: Amount
+    value_weight: Amount
+    max_grad_norm: Positive
+    initial_log_std: Annotated[float, Field(ge=-10, le=10), _NUMBER]
+    normalize_observations: bool
+    normalize_rewards: bool
+
+
+@dataclass(frozen=True, config=_STRICT)
+class A2CConfig(OnPolicyConfig):
+    name: Literal["a2c"]
+
+
+@dataclass(frozen=True, config=_STRICT)
+class PPOConfig(OnPolicyConfig):
+    name: Literal["ppo"]
+    batch_size: Count
+    epochs: Count
+    clip: Rate
+
+
+@dataclass(frozen=True, config=_STRICT)
+class SupervisedConfig:
+    name: Literal["supervised"]
+    network: Annotated[str, _one_of("resnet32", "alexnet")]
+    hidden_sizes: Counts
+    batch_size: Count
+    learning_rate: Positive
+    decay_steps: Counts
+    momentum: Annotated[float, Field(ge=0, lt=1), _NUMBER]
+    weight_decay: Amount
+
+
+@dataclass(frozen=True, config=_STRICT)
 class GRPOConfig:
     name: Literal["grpo"]
     model: Annotated[str, Field(min_length=1), AfterValidator(_absolute_if_folder)]
     prompts: Count
     group_size: Annotated[int, Field(ge=2), _NUMBER]
     new_tokens: Count
-    learning_rate: Annotated[float, Field(gt=0), _NUMBER]
+    learning_rate: Positive
     weight_decay: Amount
     clip: Rate
     dither: bool
@@ -183,7 +231,7 @@ class SyncConfig:
     link: LinkConfig
     error_feedback: bool
     keep: Rate
-    threshold: Annotated[float, Field(gt=0), _NUMBER]
+    threshold: Positive
 
 
 @dataclass(frozen=True, config=_STRICT)
@@ -212,7 +260,7 @@ class Config:
     runtime: Annotated[str, _one_of("local")]
     workers: Annotated[int, Field(ge=1, le=4096), _NUMBER]
     env: EnvConfig
-    algo: Annotated[TD3Config | GRPOConfig, Field(discriminator="name")]
+    algo: Annotated[TD3Config | A2CConfig | PPOConfig | SupervisedConfig | GRPOConfig, Field(discriminator="name")]
     gst: GSTConfig
     sync: SyncConfig
     eval: EvalConfig
@@ -224,9 +272,16 @@ class Config:
         return self.algo.warmup_steps if isinstance(self.algo, TD3Config) else 0
 
     @property
+    def steps_per_update(self) -> int:
+        """Of the policy."""
+        if isinstance(self.algo, OnPolicyConfig):
+            return self.algo.rollout_steps * self.algo.envs * self.workers
+        return self.algo.policy_delay if isinstance(self.algo, TD3Config) else 1
+
+    @property
     def budget_bytes(self) -> float:
         """What the link carries in the compute time between two syncs."""
-        steps = self.sync.every_updates * (self.algo.policy_delay if isinstance(self.algo, TD3Config) else 1)
+        steps = self.sync.every_updates * self.steps_per_update
         return (self.sync.link.mbit_per_s or math.inf) * 1e6 / 8 * steps * self.sync.compute_ms / 1e3
 
     @property

@@ -1,4 +1,4 @@
-"""Gymnasium tasks with continuous actions."""
+"""Gymnasium tasks, Atari and Football among them, as the workers see them."""
 
 import contextlib
 import sys
@@ -9,8 +9,9 @@ import gymnasium
 import mujoco
 import numpy as np
 
+from gst_cli.envs import atari, football, signals
 from gst_cli.errors import InputError
-from gst_cli.spaces import Spaces
+from gst_cli.spaces import Spaces, is_image
 
 
 class Outcome(NamedTuple):
@@ -18,6 +19,8 @@ class Outcome(NamedTuple):
     reward: float
     terminated: bool
     truncated: bool
+    learning_reward: float
+    life_lost: bool
 
 
 def _mujoco_warning(message: str) -> None:
@@ -37,24 +40,41 @@ def _make(env_id: str, options: dict[str, Any]) -> gymnasium.Env:
     if mujoco.get_mju_user_warning() is None:  # MuJoCo's own handler leaves a log file in the current folder
         mujoco.set_mju_user_warning(_mujoco_warning)
     try:
+        if atari.is_game(env_id):
+            return atari.Atari(env_id, **options)
+        if football.is_scenario(env_id):
+            return football.Football(env_id, **options)
         return gymnasium.make(env_id, **options)
+    except InputError:
+        raise
     except Exception as error:  # whatever the task makes of bad arguments
         raise InputError(f"env.id={env_id} cannot be made: {_reason(error, options)}") from error
 
 
 def _spaces(env_id: str, env: gymnasium.Env) -> Spaces:
     actions, observations = env.action_space, env.observation_space
-    if not isinstance(actions, gymnasium.spaces.Box) or not np.issubdtype(actions.low.dtype, np.floating):
-        raise InputError(
-            f"algo=td3 needs continuous actions, but {env_id} has {actions}; choose a task such as env=pendulum"
-        )
-    if not actions.is_bounded():
-        raise InputError(f"algo=td3 needs bounded actions, but {env_id} has {actions}; give the task finite bounds")
     if not observations.is_np_flattenable:
         raise InputError(f"{env_id} has observations of no fixed size, {observations}; wrap it to give an array")
     is_array = isinstance(observations, gymnasium.spaces.Box)
-    shape = observations.shape if is_array else (gymnasium.spaces.flatdim(observations),)
-    return Spaces(tuple(shape or ()), actions.low, actions.high)
+    shape = tuple(observations.shape or ()) if is_array else (int(gymnasium.spaces.flatdim(observations)),)
+    images = is_image(shape, observations.dtype)
+    if isinstance(actions, gymnasium.spaces.Discrete):
+        return Spaces.of_choices(shape, int(actions.n), int(actions.start), images)
+    if not isinstance(actions, gymnasium.spaces.Box) or not np.issubdtype(actions.low.dtype, np.floating):
+        raise InputError(f"{env_id} has the actions {actions}; wrap it to take a Discrete choice or a Box of floats")
+    if not actions.is_bounded():
+        raise InputError(f"training needs bounded actions, but {env_id} has {actions}; give the task finite bounds")
+    return Spaces(shape, actions.low, actions.high, images)
+
+
+def has_discrete_actions(env_id: str, options: dict[str, Any]) -> bool:
+    with contextlib.closing(ControlTask(env_id, options)) as task:
+        return task.spaces.discrete
+
+
+def task_bytes(env_id: str) -> int:
+    """Roughly the memory that one copy of a task takes, where that is known to be much."""
+    return 100_000_000 if football.is_scenario(env_id) else 0
 
 
 def try_out(env_id: str, options: dict[str, Any]) -> Spaces:
@@ -62,14 +82,17 @@ def try_out(env_id: str, options: dict[str, Any]) -> Spaces:
     with contextlib.closing(ControlTask(env_id, options)) as task:
         try:
             task.reset(0)
-            task.step(np.zeros(task.spaces.action_size, np.float32))
+            task.step(np.array(0) if task.spaces.discrete else np.zeros(task.spaces.action_size, np.float32))
         except Exception as error:
             raise InputError(f"env.id={env_id} fails at its first step: {_reason(error, options)}") from error
         return task.spaces
 
 
 class ControlTask:
-    """Gives flat float32 observations and takes flat actions in [−1, 1]. It never resets by itself."""
+    """Gives flat observations, as float32 or an image's bytes, and takes what `Spaces.to_bounds` does.
+
+    It never resets by itself.
+    """
 
     def __init__(self, env_id: str, options: dict[str, Any]) -> None:
         self.env = _make(env_id, options)
@@ -79,17 +102,20 @@ class ControlTask:
             self.env.close()
             raise
         self._observation_space = self.env.observation_space
+        self._dtype = np.uint8 if self.spaces.images else np.float32
 
     @property
     def time_limit(self) -> int | None:
-        return self.env.spec.max_episode_steps if self.env.spec else None
+        return self.env.spec.max_episode_steps if self.env.spec else getattr(self.env, "max_episode_steps", None)
 
     def reset(self, seed: int) -> np.ndarray:
         return self._flat(self.env.reset(seed=seed)[0])
 
     def step(self, unit_action: np.ndarray) -> Outcome:
-        observation, reward, terminated, truncated, _ = self.env.step(self.spaces.to_bounds(unit_action))
-        return Outcome(self._flat(observation), np.asarray(reward, float).item(), bool(terminated), bool(truncated))
+        observation, reward, terminated, truncated, info = self.env.step(self.spaces.to_bounds(unit_action))
+        score = np.asarray(reward, float).item()
+        for_learner = float(info.get(signals.LEARNING_REWARD, score)), bool(info.get(signals.LIFE_LOST))
+        return Outcome(self._flat(observation), score, bool(terminated), bool(truncated), *for_learner)
 
     def close(self) -> None:
         self.env.close()
@@ -97,4 +123,4 @@ class ControlTask:
     def _flat(self, observation: Any) -> np.ndarray:
         if not isinstance(self._observation_space, gymnasium.spaces.Box):
             observation = gymnasium.spaces.flatten(self._observation_space, observation)
-        return np.array(observation, np.float32).ravel()  # a copy: some tasks reuse their array
+        return np.array(observation, self._dtype).ravel()  # a copy: some tasks reuse their array

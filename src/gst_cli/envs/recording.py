@@ -33,12 +33,12 @@ class RecordedTask:
         if len(self._actions) < MAX_STEPS:
             self._actions.append(action)
         self._digest.update(outcome.observation.data)
-        self._digest.update(struct.pack("<d??", *outcome[1:]))
+        self._digest.update(struct.pack("<d??", *outcome[1:4]))
         self.observation = None if outcome.terminated or outcome.truncated else outcome.observation
         return outcome
 
     def record(self) -> dict[str, Any]:
-        actions = np.array(self._actions, np.float32).reshape(-1, self._task.spaces.action_size)
+        actions = np.array(self._actions, np.int64 if self._task.spaces.discrete else np.float32)
         return {"seed": self._seed, "actions": torch.from_numpy(actions), "digest": self._digest.hexdigest()}
 
     def restore(self, record: dict[str, Any]) -> bool:

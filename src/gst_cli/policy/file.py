@@ -1,10 +1,9 @@
 """policy.gst: an actor in its compressed form, with all that is needed to run it. docs/policy.md has the format."""
 
-import dataclasses
+import math
 import os
-from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 import numpy.typing as npt
@@ -12,11 +11,10 @@ import torch
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 from torch import Tensor
 
-from gst_cli.compress.structures import STRUCTURES
 from gst_cli.errors import InputError
 from gst_cli.files import DamagedFileError
 from gst_cli.policy import container, packing
-from gst_cli.policy.actor import STATISTICS, Actor, Architecture
+from gst_cli.policy.actor import BODIES, HEADS, Actor, Architecture, is_statistic
 from gst_cli.spaces import Spaces
 
 FILE_NAME = "policy.gst"
@@ -33,19 +31,20 @@ class Origin(BaseModel):
     step: int
     seed: Annotated[int, Field(ge=0)]
     eval_episodes: PositiveInt
+    classes: tuple[str, ...] = ()  # a classifier's, in the order of its outputs
 
 
 class _Description(BaseModel):
-    kind: Literal["tanh_mlp"] = "tanh_mlp"
+    kind: Annotated[str, Field(pattern=f"^({'|'.join(HEADS)})_({'|'.join(BODIES)})$")]
     sizes: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=1024)]
-    structures: tuple[str, ...]
+    structures: Annotated[tuple[str, ...], Field(max_length=1024)]
     normalized: bool
     observation_shape: Annotated[tuple[PositiveInt, ...], Field(max_length=16)]
     origin: Origin
 
 
 class Policy:
-    """Call it with one observation, or a batch of them, to get actions in the task's own bounds."""
+    """Call it with one observation, or a batch of them, to get actions in the task's own bounds, or classes."""
 
     def __init__(self, actor: Actor, spaces: Spaces, origin: Origin) -> None:
         self.actor = actor
@@ -60,24 +59,30 @@ class Policy:
         if observation.ndim == 0 or observation.shape[1:] != shape:
             raise InputError(f"the policy takes an observation of shape {shape} or a batch, got {observation.shape}")
         rows = observation.reshape(len(observation), self._size)
-        return self.spaces.to_bounds(self.actor.act(rows) if len(rows) else np.empty((0, self.spaces.action_size)))
+        if not len(rows):
+            return np.empty((0, *self.spaces.low.shape), self.spaces.low.dtype)
+        return self.spaces.to_bounds(self.actor.act(rows))
 
 
 def encode(policy: Policy, dtype: torch.dtype) -> bytes:
     """`dtype` is the precision that the actor's weights were published in, so nothing is rounded here."""
     tensors = {"action_low": torch.tensor(policy.spaces.low), "action_high": torch.tensor(policy.spaces.high)}
     for name, weight in policy.actor.weights().items():
-        tensors[name] = weight.detach().to("cpu", torch.float32 if name in STATISTICS else dtype)
+        tensors[name] = weight.detach().to("cpu", torch.float32 if is_statistic(name) else dtype)
         if name.endswith(".values"):
             tensors[name], mask = packing.pack(tensors[name])
             if mask is not None:
                 tensors[name.replace("values", "mask")] = mask
+    architecture = policy.actor.architecture
     description = _Description(
-        **dataclasses.asdict(policy.actor.architecture),
+        kind=f"{architecture.head}_{architecture.body}",
+        sizes=architecture.sizes,
+        structures=architecture.structures,
+        normalized=architecture.normalized,
         observation_shape=policy.spaces.observation_shape,
         origin=policy.origin,
     )
-    return container.encode(tensors, description.model_dump(), FORMAT_VERSION)
+    return container.encode(tensors, description.model_dump(exclude_defaults=True), FORMAT_VERSION)
 
 
 def load(path: str | os.PathLike[str]) -> Policy:
@@ -85,7 +90,7 @@ def load(path: str | os.PathLike[str]) -> Policy:
     if path.is_dir():
         path /= FILE_NAME
     if not path.is_file():
-        raise InputError(f"there is no policy at {path}; give a TD3 run's folder or a {FILE_NAME} file")
+        raise InputError(f"there is no policy at {path}; give a run's folder or a {FILE_NAME} file")
     tensors, fields = container.read(path, FORMAT_VERSION)
     try:
         return _build(tensors, _Description.model_validate(fields))
@@ -97,29 +102,55 @@ def load(path: str | os.PathLike[str]) -> Policy:
         raise DamagedFileError(path, str(error)) from error
 
 
-def _build(tensors: dict[str, Tensor], description: _Description) -> Policy:
-    sizes = description.sizes
-    if (entries := sum(inputs * outputs for inputs, outputs in pairwise(sizes))) > MAX_ENTRIES:
-        raise ValueError(f"its network has {entries:,} weights, and the limit is {MAX_ENTRIES:,}")
-
-    def floats(name: str, shape: tuple[int, ...] | None = None) -> Tensor:
-        tensor = tensors[name]
-        if tensor.dtype not in _FLOATS or shape not in (None, tensor.shape) or not tensor.isfinite().all():
-            raise ValueError(f"{name} has the wrong shape or type, or is not finite")
-        return tensor
-
-    weights = {name: floats(name, sizes[:1]) for name in STATISTICS if description.normalized}
-    for number, (layer_sizes, structure) in enumerate(zip(pairwise(sizes), description.structures, strict=True)):
-        shape, mask = STRUCTURES[structure].stored_shape(*layer_sizes), tensors.get(f"{number}.mask")
-        weights[f"{number}.values"] = packing.unpack(floats(f"{number}.values"), mask, shape)
-        weights[f"{number}.bias"] = floats(f"{number}.bias", layer_sizes[1:])
-    low = floats("action_low")
-    high = floats("action_high", low.shape)
-    if torch.bfloat16 in (low.dtype, high.dtype) or (low > high).any():
-        raise ValueError("its action bounds are malformed")
-    spaces = Spaces(description.observation_shape, low.numpy(), high.numpy())
-    if (spaces.observation_size, spaces.action_size) != (sizes[0], sizes[-1]):
+def _outline(description: _Description) -> tuple[Architecture, Actor]:
+    """The network without its memory, so that a false description allocates nothing."""
+    (head, body), sizes = description.kind.split("_"), description.sizes
+    image_shape = () if body == "mlp" else description.observation_shape
+    if body != "mlp" and (len(image_shape) != 3 or description.normalized):
+        raise ValueError(f"{body} takes images as they are")
+    if math.prod(description.observation_shape) != sizes[0]:
         raise ValueError("its network does not fit its observations and actions")
-    actor = Actor.blank(Architecture(sizes, description.structures, description.normalized))
+    architecture = Architecture(sizes, description.structures, description.normalized, head, body, image_shape)
+    if (entries := max(sizes)) <= MAX_ENTRIES:
+        with torch.device("meta"):
+            outline = Actor.blank(architecture)
+        if (entries := sum(layer.entries for layer in outline.body.layers)) <= MAX_ENTRIES:
+            return architecture, outline
+    raise ValueError(f"its network has at least {entries:,} weights, and the limit is {MAX_ENTRIES:,}")
+
+
+def _floats(tensors: dict[str, Tensor], name: str, shape: tuple[int, ...] | None = None) -> Tensor:
+    tensor = tensors[name]
+    if tensor.dtype not in _FLOATS or shape not in (None, tensor.shape) or not tensor.isfinite().all():
+        raise ValueError(f"{name} has the wrong shape or type, or is not finite")
+    return tensor
+
+
+def _spaces(tensors: dict[str, Tensor], description: _Description, architecture: Architecture) -> Spaces:
+    low, high = tensors["action_low"], tensors["action_high"]
+    if architecture.head == "categorical":
+        well_formed = all(bound.dtype == torch.int64 and bound.ndim == 0 for bound in (low, high))
+    else:
+        _floats(tensors, "action_high", _floats(tensors, "action_low").shape)
+        well_formed = torch.bfloat16 not in (low.dtype, high.dtype)
+    if not well_formed or (low > high).any():
+        raise ValueError("its action bounds are malformed")
+    spaces = Spaces(description.observation_shape, low.numpy(), high.numpy(), architecture.body != "mlp")
+    if spaces.action_size != architecture.sizes[-1] or len(description.origin.classes) not in (0, spaces.action_size):
+        raise ValueError("its network does not fit its observations and actions")
+    return spaces
+
+
+def _build(tensors: dict[str, Tensor], description: _Description) -> Policy:
+    architecture, outline = _outline(description)
+    weights = {}
+    for name, wanted in outline.weights().items():
+        if name.endswith(".values"):
+            mask = tensors.get(name.replace("values", "mask"))
+            weights[name] = packing.unpack(_floats(tensors, name), mask, wanted.shape)
+        else:
+            weights[name] = _floats(tensors, name, wanted.shape)
+    spaces = _spaces(tensors, description, architecture)
+    actor = Actor.blank(architecture)
     actor.load_weights(weights)
     return Policy(actor, spaces, description.origin)

@@ -39,9 +39,22 @@ class RunningMoments:
         self._mean += deviation / self._count
         self._squares += deviation * (observation - self._mean)
 
+    def add_batch(self, rows: np.ndarray) -> None:
+        """Chan's rule for joining two sets."""
+        mean, earlier = rows.mean(axis=0, dtype=np.float64), self._count
+        self._count += len(rows)
+        shift = mean - self._mean
+        self._mean += shift * len(rows) / self._count
+        self._squares += np.square(rows - mean).sum(axis=0) + shift**2 * earlier * len(rows) / self._count
+
+    @property
+    def scale(self) -> np.ndarray:
+        """One over the deviation."""
+        return (self._squares / self._count + _EPSILON) ** -0.5
+
     def write_to(self, normalizer: Normalizer) -> None:
-        view(normalizer.mean)[:] = self._mean
-        view(normalizer.scale)[:] = (self._squares / self._count + _EPSILON) ** -0.5
+        if self._count:
+            view(normalizer.mean)[:], view(normalizer.scale)[:] = self._mean, self.scale
 
     def state_dict(self) -> dict[str, Any]:
         return {"count": self._count, "mean": torch.from_numpy(self._mean), "squares": torch.from_numpy(self._squares)}

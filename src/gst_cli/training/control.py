@@ -1,67 +1,75 @@
-"""TD3 on a Gymnasium task, as a run's setup."""
+"""TD3, A2C or PPO on a Gymnasium task, as a run's setup."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor
+import numpy as np
 
 from gst_cli import seeding
+from gst_cli.algos.a2c import A2C
+from gst_cli.algos.actor_critic import Sampler
 from gst_cli.algos.base import Learner, Transition
+from gst_cli.algos.ppo import PPO
 from gst_cli.algos.td3 import TD3, TD3Explorer
 from gst_cli.checkpoint.pieces import Ring
-from gst_cli.config.schema import Config, TD3Config
+from gst_cli.config.schema import A2CConfig, Config, PPOConfig, TD3Config
 from gst_cli.envs.control import ControlTask
 from gst_cli.envs.recording import RecordedTask
 from gst_cli.errors import notify
 from gst_cli.policy import file as policy_file
-from gst_cli.policy.actor import Actor, Architecture
 from gst_cli.seeding import Source
 from gst_cli.training.compression import coverage
 from gst_cli.training.evaluation import play
-from gst_cli.training.setup import acting_dtype
-from gst_cli.training.workers import Workers
+from gst_cli.training.setup import policy_bytes
+from gst_cli.training.workers import ActingCopy, Workers
 
 
-class ControlWorker:
-    actor: Actor
+class ControlWorker(ActingCopy):
+    """Steps its environments side by side, with one pass of the network for all of them."""
 
-    def __init__(self, number: int, task: ControlTask, explorer: TD3Explorer, config: Config) -> None:
-        self.episodes_restarted = 0
-        self._number = number
-        self._task = RecordedTask(task)
+    def __init__(
+        self, number: int, tasks: Sequence[ControlTask], explorer: TD3Explorer | Sampler, config: Config
+    ) -> None:
+        super().__init__(config.fast_path)
+        self._first_stream = number * len(tasks)
+        self._tasks = [RecordedTask(task) for task in tasks]
         self._explorer = explorer
         self._seeds = seeding.generator(config.seed, Source.ENVIRONMENT, number)
-        self._fast_path = config.fast_path
-        self._built_from = b""
 
-    def adopt(self, weights: Mapping[str, Tensor], description: bytes) -> None:
-        if description != self._built_from:
-            self.actor = Actor.blank(Architecture.decode(description), fast_path=self._fast_path)
-            self._built_from = description
-        self.actor.load_weights(weights)
-
-    def collect(self) -> Transition:
-        observation, starts_episode = self._task.observation, self._task.observation is None
-        if observation is None:
-            observation = self._task.reset(seeding.draw_seed(self._seeds))
-        action = self._explorer.act(self.actor, observation)
-        following, reward, terminated, truncated = self._task.step(action)
-        return Transition(observation, action, reward, following, terminated, truncated, starts_episode, self._number)
+    def collect(self) -> list[Transition]:
+        starts = [task.observation is None for task in self._tasks]
+        observations = [
+            task.reset(seeding.draw_seed(self._seeds)) if task.observation is None else task.observation
+            for task in self._tasks
+        ]
+        actions, log_probs = self._explorer.act(self.actor, np.array(observations))
+        transitions = []
+        for n, task in enumerate(self._tasks):
+            action = actions[n, ...]
+            following, reward, terminated, truncated, learning_reward, life_lost = task.step(action)
+            step = observations[n], action, reward, following, terminated, truncated, starts[n], self._first_stream + n
+            transitions.append(
+                Transition(*step, log_probs[n], learning_reward, life_lost) if log_probs else Transition(*step)
+            )
+        return transitions
 
     def state_dict(self) -> dict[str, Any]:
+        first, *others = (task.record() for task in self._tasks)
         return {
             "explorer": self._explorer.state_dict(),
             "seeds": self._seeds.bit_generator.state,
-            "episode": self._task.record(),
+            "episode": first,
+            "other_episodes": others,
             "episodes_restarted": self.episodes_restarted,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._explorer.load_state_dict(state["explorer"])
         self._seeds.bit_generator.state = state["seeds"]
-        self.episodes_restarted = state["episodes_restarted"]
-        if not self._task.restore(state["episode"]):
-            self.episodes_restarted += 1
+        records = [state["episode"], *state.get("other_episodes", [])]
+        lost = sum(not task.restore(record) for task, record in zip(self._tasks, records, strict=True))
+        self.episodes_restarted = state["episodes_restarted"] + lost
+        if lost:
             notify(
                 "the environment cannot be restored, so its episode restarts; the run will differ from an unbroken one"
             )
@@ -69,31 +77,33 @@ class ControlWorker:
 
 class ControlSetup:
     policy_name = policy_file.FILE_NAME
+    learner: Learner
+    ring: Ring | None = None
 
-    def __init__(self, config: Config, algo: TD3Config) -> None:
+    def __init__(self, config: Config, algo: TD3Config | A2CConfig | PPOConfig) -> None:
         self._config = config
-        self._tasks = [ControlTask(config.env.id, config.env.options) for _ in range(config.workers + 1)]
-        *training, self._evaluation_task = self._tasks
-        self.spaces = spaces = self._evaluation_task.spaces
-        td3 = TD3(algo, spaces, coverage(config.gst), config.seed, device=config.device, fast_path=config.fast_path)
-        self.learner: Learner = td3
-        self.ring: Ring | None = td3.replay
-        members = [
-            ControlWorker(number, task, TD3Explorer(algo, spaces, config.seed, number, config.workers), config)
-            for number, task in enumerate(training)
-        ]
+        envs, numbers = 1 if isinstance(algo, TD3Config) else algo.envs, range(config.workers)
+        self._tasks = [ControlTask(config.env.id, config.env.options) for _ in range(config.workers * envs + 1)]
+        self.spaces = self._tasks[-1].spaces
+        given: tuple[Any, ...] = self.spaces, coverage(config.gst), config.seed
+        options: dict[str, Any] = {"device": config.device, "fast_path": config.fast_path}
+        explorers: Sequence[TD3Explorer | Sampler]
+        if isinstance(algo, TD3Config):
+            self.learner = td3 = TD3(algo, *given, **options)
+            self.ring = td3.replay
+            explorers = [TD3Explorer(algo, self.spaces, config.seed, number, config.workers) for number in numbers]
+        else:
+            options["workers"] = config.workers
+            self.learner = A2C(algo, *given, **options) if isinstance(algo, A2CConfig) else PPO(algo, *given, **options)
+            explorers = [Sampler(config.seed, number) for number in numbers]
+        members = [ControlWorker(n, self._tasks[n * envs : (n + 1) * envs], explorers[n], config) for n in numbers]
         self.workers = Workers(members, Transition)
 
     def evaluate(self) -> list[float]:
-        return play(self.workers.members[0].actor, self._evaluation_task, self._config.eval.episodes, self._config.seed)
+        return play(self.workers.members[0].actor, self._tasks[-1], self._config.eval.episodes, self._config.seed)
 
     def encode_policy(self, step: int) -> bytes:
-        config, env = self._config, self._config.env
-        origin = policy_file.Origin(
-            env_id=env.id, env_options=env.options, step=step, seed=config.seed, eval_episodes=config.eval.episodes
-        )
-        policy = policy_file.Policy(self.workers.members[0].actor, self.spaces, origin)
-        return policy_file.encode(policy, acting_dtype(config.sync))
+        return policy_bytes(self._config, self.workers.members[0].actor, self.spaces, step)
 
     def close(self) -> None:
         for task in self._tasks:

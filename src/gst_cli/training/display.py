@@ -16,7 +16,7 @@ from rich.table import Table
 
 from gst_cli.algos.base import Learner, Losses
 from gst_cli.compress import accounting
-from gst_cli.compress.layers import linear_layers
+from gst_cli.compress.layers import tied_layers
 from gst_cli.training.compression import Compression
 from gst_cli.training.progress import Progress
 
@@ -41,14 +41,16 @@ def show_layers(title: str, learner: Learner, directory: Path) -> None:
         column.justify = "right"
     census = accounting.census(trainee.network for trainee in learner.trainees.values())
     for network, trainee in learner.trainees.items():
-        for name, layer in linear_layers(trainee.network).items():
+        for name, layer in tied_layers(trainee.network).items():
             structure = "spared" if layer.mask is None else layer.structure.name
             sizes = f"{layer.values.numel():,}", f"{layer.entries:,}", f"{layer.entries / census.dense:.1%}"
-            table.add_row(f"{network}.{name}", str(layer.in_features), str(layer.out_features), structure, *sizes)
+            inputs = "×".join(map(str, (*layer.positions, layer.in_features)))
+            table.add_row(f"{network}.{name}", inputs, str(layer.out_features), structure, *sizes)
     if not table.rows:
         say(title, f"folder: {directory}", f"{census.dense:,} parameters, none of them covered")
         return
-    fast = all(getattr(trainee.network, "runs_fast", False) for trainee in learner.trainees.values())
+    networks = [trainee.network for trainee in learner.trainees.values()]
+    fast = any(getattr(part, "runs_fast", getattr(part, "transforms", False)) for n in networks for part in n.modules())
     path = "the fast path" if fast else "the reference layers"
     console = _console()
     with console.capture() as drawn:

@@ -5,16 +5,20 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gst_cli import seeding
 from gst_cli.algos.base import Losses
 from gst_cli.config.schema import EvalConfig
 from gst_cli.envs.control import ControlTask
 from gst_cli.errors import RunError
+from gst_cli.images.data import ImageData
 from gst_cli.policy.actor import Actor
 from gst_cli.seeding import Source
 from gst_cli.training.progress import Progress
 
 STEP_CAP = 10_000  # for a task with no time limit
+_IMAGES_AT_A_TIME = 50
 
 
 def play(
@@ -26,7 +30,7 @@ def play(
     for _ in range(episodes):
         observation, total = task.reset(seeding.draw_seed(seeds)), 0.0
         for _ in range(task.time_limit or STEP_CAP):
-            observation, reward, terminated, truncated = task.step(actor.act(observation[None])[0])
+            observation, reward, terminated, truncated, *_ = task.step(actor.act(observation[None])[0])
             total += reward
             if after_step:
                 after_step()
@@ -38,22 +42,29 @@ def play(
     return returns
 
 
+def accuracy(actor: Actor, data: ImageData, limit: int) -> float:
+    """The share of the test images, or of `limit` of them, that are given the right class."""
+    batches = data.test_batches(limit, _IMAGES_AT_A_TIME)
+    return float(np.concatenate([actor.act(x.reshape(len(x), -1)) == labels for x, labels in batches]).mean())
+
+
 class Evaluation:
     def __init__(self, config: EvalConfig, evaluate: Callable[[], list[float]]) -> None:
         self._config = config
         self._evaluate = evaluate
         self.step: int | None = None
         self.returns: list[float] = []
+        self._episodes = 0  # that were asked for; a classifier gives one figure for all of its images
 
     def after_update(self, progress: Progress, losses: Losses) -> None:
         if progress.due(self._config.every_steps):
             self.bring_up_to_date(progress)
 
     def bring_up_to_date(self, progress: Progress) -> None:
-        if (self.step, len(self.returns)) != (progress.step, self._config.episodes):
+        if (self.step, self._episodes) != (progress.step, self._config.episodes):
             with progress.off_the_clock():
                 self.returns = self._evaluate()
-            self.step = progress.step
+            self.step, self._episodes = progress.step, self._config.episodes
 
     @property
     def mean_return(self) -> float:
@@ -61,7 +72,8 @@ class Evaluation:
         return statistics.fmean(self.returns) if self.returns else math.nan
 
     def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step, "returns": self.returns}
+        return {"step": self.step, "returns": self.returns, "episodes": self._episodes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.returns = state["step"], state["returns"]
+        self._episodes = state.get("episodes", len(self.returns))

@@ -1,7 +1,8 @@
 """A run's parts, built from its config and wired together."""
 
 from gst_cli.algos.base import Stateful
-from gst_cli.config.schema import Config, TD3Config
+from gst_cli.config.schema import Config, GRPOConfig, SupervisedConfig
+from gst_cli.training.classifying import ClassifierSetup, TrainingAccuracy
 from gst_cli.training.compression import Compression
 from gst_cli.training.control import ControlSetup
 from gst_cli.training.drift import Drift
@@ -14,15 +15,22 @@ from gst_cli.training.syncing import Syncing
 from gst_cli.training.text import TextSetup
 
 
+def _setup(config: Config) -> Setup:
+    algo = config.algo
+    if isinstance(algo, GRPOConfig):
+        return TextSetup(config, algo)
+    return ClassifierSetup(config, algo) if isinstance(algo, SupervisedConfig) else ControlSetup(config, algo)
+
+
 class Experiment:
     def __init__(self, config: Config) -> None:
         algo = config.algo
         self.config = config
-        self.setup: Setup = ControlSetup(config, algo) if isinstance(algo, TD3Config) else TextSetup(config, algo)
+        self.setup = _setup(config)
         self.learner, self.workers = self.setup.learner, self.setup.workers
         self.compression = Compression(config, self.learner)
         self.syncing = Syncing(config, self.learner, self.workers, self.compression)
-        self.drift = None if isinstance(algo, TD3Config) else Drift(self.learner, acting_dtype(config.sync))
+        self.drift = Drift(self.learner, acting_dtype(config.sync)) if isinstance(algo, GRPOConfig) else None
         self.evaluation = Evaluation(config.eval, self.setup.evaluate)
         sources: list[Source] = [self.syncing, self.workers, *([self.drift] if self.drift else [])]
         self.metrics = Metrics(
@@ -33,7 +41,9 @@ class Experiment:
     @property
     def callbacks(self) -> list[Callback]:
         """In order: the workers get the pruned weights, evaluation sees a worker's, and the log sees all."""
-        return [self.compression, self.syncing, *([self.drift] if self.drift else []), self.evaluation, self.metrics]
+        scoring = [TrainingAccuracy()] if isinstance(self.setup, ClassifierSetup) else []
+        drift = [self.drift] if self.drift else []
+        return [*scoring, self.compression, self.syncing, *drift, self.evaluation, self.metrics]
 
     @property
     def pieces(self) -> dict[str, Stateful]:
@@ -45,7 +55,9 @@ class Experiment:
     def title(self) -> str:
         gst = self.config.gst
         method = f"{gst.method} with B = {gst.block}" if gst.ties else gst.method
-        return f"{self.config.env.id}, {self.config.algo.name.upper()}, {method}, seed {self.config.seed}"
+        algo = self.config.algo
+        name = algo.network if isinstance(algo, SupervisedConfig) else algo.name.upper()
+        return f"{self.config.env.id}, {name}, {method}, seed {self.config.seed}"
 
     def close(self) -> None:
         self.setup.close()

@@ -19,6 +19,7 @@ class Progress:
         self.checkpoint_seconds = 0.0
         self._warmup_steps = warmup_steps
         self._recent_returns: deque[float] = deque(maxlen=window_episodes)
+        self.score = self._score()
         self._open_returns: dict[int, float] = {}
         self._started = time.perf_counter()
         self._training_seconds = 0.0
@@ -30,15 +31,19 @@ class Progress:
         so_far = 0 if experience.starts_episode else self._open_returns[experience.stream]
         self._open_returns[experience.stream] = so_far + experience.reward
         if experience.terminated or experience.truncated:
-            self.episodes += 1
-            self._recent_returns.append(so_far + experience.reward)
+            self.record(so_far + experience.reward)
+
+    def record(self, result: float) -> None:
+        """An episode's return, or a batch's accuracy."""
+        self.episodes += 1
+        self._recent_returns.append(result)
+        self.score = self._score()
 
     def due(self, every_steps: int) -> bool:
         """True at multiples of a non-zero interval, and at the last step."""
         return self.step == self.total_steps or (every_steps > 0 and self.step % every_steps == 0)
 
-    @property
-    def score(self) -> Score:
+    def _score(self) -> Score:
         """The mean return of the recent training episodes."""
         returns = self._recent_returns
         return Score(math.fsum(returns) / len(returns) if returns else math.nan, self.episodes)
@@ -83,6 +88,7 @@ class Progress:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.episodes, self._open_returns = state["step"], state["episodes"], dict(state["open_returns"])
         self._recent_returns = deque(state["recent_returns"], self._recent_returns.maxlen)
+        self.score = self._score()
         self._last_tick = time.perf_counter()
         self._started = self._last_tick - state["wall_seconds"]
         self._training_seconds, self.checkpoint_seconds = state["training_seconds"], state["checkpoint_seconds"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from gst_cli import machine
 from gst_cli.compress.fast import warmup
 from gst_cli.config import checks
-from gst_cli.config.schema import Config, TD3Config
+from gst_cli.config.schema import Config
 from gst_cli.errors import InputError, Interrupted, RunError, notify
 from gst_cli.files import write_atomically
 from gst_cli.training import curves, display, folder, loop, summary
@@ -55,13 +55,18 @@ def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, 
     folder.save_config(directory, config)
     display.show_layers(experiment.title, experiment.learner, directory)
     with progress.off_the_clock():
-        if config.fast_path and isinstance(config.algo, TD3Config) and not stop():
-            warmup.compile_kernels(filter(None, phases(config.gst)))
+        if config.fast_path and not stop():
+            warmup.compile_kernels(list(experiment.learner.trainees.values()), list(filter(None, phases(config.gst))))
         experiment.syncing.start()
         experiment.metrics.open(directory, progress)
         checkpointing.save()
     with display.ProgressDisplay(progress, experiment.compression) as bar:
-        loop.run(progress, experiment.workers, experiment.learner, [*experiment.callbacks, checkpointing, bar], stop)
+        try:
+            callbacks = [*experiment.callbacks, checkpointing, bar]
+            loop.run(progress, experiment.workers, experiment.learner, callbacks, stop)
+        except InputError:  # such as a broken image: the training so far is good
+            checkpointing.save()
+            raise
     if progress.step == config.steps:
         experiment.evaluation.bring_up_to_date(progress)  # a resume may have moved the end here, or asked for more
         _finish(experiment, directory, "finished")

@@ -6,7 +6,10 @@ import torch
 
 from gst_cli.algos.base import Learner
 from gst_cli.checkpoint.pieces import Ring
-from gst_cli.config.schema import SyncConfig
+from gst_cli.config.schema import Config, SyncConfig
+from gst_cli.policy import file as policy_file
+from gst_cli.policy.actor import Actor
+from gst_cli.spaces import Spaces
 from gst_cli.training.workers import Workers
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
@@ -25,6 +28,20 @@ class Setup(Protocol):
         """The first worker's policy, as the file `policy_name`."""
 
     def close(self) -> None: ...
+
+
+def policy_bytes(config: Config, actor: Actor, spaces: Spaces, step: int, classes: tuple[str, ...] = ()) -> bytes:
+    """policy.gst, for a task or, given `classes`, a data set."""
+    env = config.env
+    origin = policy_file.Origin(
+        env_id=env.id,
+        env_options={"data_dir": env.data_dir} if classes else env.options,
+        step=step,
+        seed=config.seed,
+        eval_episodes=config.eval.episodes,
+        classes=classes,
+    )
+    return policy_file.encode(policy_file.Policy(actor, spaces, origin), acting_dtype(config.sync))
 
 
 def acting_dtype(sync: SyncConfig) -> torch.dtype:

@@ -11,6 +11,8 @@ from typing import Any
 from gst_cli import __version__, machine
 from gst_cli.algos.base import Learner
 from gst_cli.compress import accounting
+from gst_cli.config.schema import Config
+from gst_cli.envs import atari, football
 from gst_cli.training.experiment import Experiment
 
 FORMAT_VERSION = 1
@@ -27,10 +29,20 @@ def weights_sha256(learner: Learner) -> str:
     return digest.hexdigest()
 
 
+def _extra_dependencies(config: Config) -> list[str]:
+    uses = {
+        "transformers": config.algo.name == "grpo",
+        "pillow": config.algo.name == "supervised",
+        "ale-py": atari.is_game(config.env.id),
+        "gfootball": football.is_scenario(config.env.id),
+    }
+    return [package for package, used in uses.items() if used]
+
+
 def summarise(experiment: Experiment, status: str, error: str | None) -> dict[str, Any]:
     learner, row = experiment.learner, experiment.metrics.row(experiment.progress)
     census = accounting.census(trainee.network for trainee in learner.trainees.values())
-    extra = ["transformers"] if experiment.config.algo.name == "grpo" else []
+    extra = _extra_dependencies(experiment.config)
     figures = {
         "format_version": FORMAT_VERSION,
         "status": status,

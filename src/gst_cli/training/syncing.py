@@ -8,7 +8,7 @@ from gst_cli.algos.base import Learner, Losses
 from gst_cli.compress import accounting
 from gst_cli.config.schema import Config
 from gst_cli.errors import RunError, notify
-from gst_cli.policy.actor import STATISTICS
+from gst_cli.policy.actor import is_statistic
 from gst_cli.sync import lossy
 from gst_cli.sync.link import LinkSettings
 from gst_cli.sync.protocol import NO_VERSION, NonFiniteWeightsError, Publisher
@@ -20,13 +20,13 @@ from gst_cli.training.traffic import Traffic
 from gst_cli.training.workers import Workers
 
 
-def _simulation(config: Config) -> Simulation:
+def _simulation(config: Config, statistics: list[str]) -> Simulation:
     sync, approximation = config.sync, None
     if sync.mode in lossy.METHODS:
         settings = lossy.LossySettings(sync.mode, sync.error_feedback, sync.keep, sync.threshold, config.budget_bytes)
-        approximation = lossy.Lossy(settings, STATISTICS)
+        approximation = lossy.Lossy(settings, statistics)
     encoding = None if sync.mode == "dense" else sync.encoding
-    publisher = Publisher(acting_dtype(sync), encoding, exact=STATISTICS, lossy=approximation)
+    publisher = Publisher(acting_dtype(sync), encoding, exact=statistics, lossy=approximation)
     link, generator = LinkSettings(**dataclasses.asdict(sync.link)), seeding.generator(config.seed, seeding.Source.LINK)
     return Simulation(publisher, config.workers, link, sync.max_attempts, generator)
 
@@ -35,15 +35,16 @@ class Syncing:
     """Syncs every `every_updates` policy updates, and at once after pruning or a phase shift."""
 
     def __init__(self, config: Config, learner: Learner, workers: Workers, compression: Compression) -> None:
-        self.simulation = _simulation(config)
+        weights, _ = learner.published()
+        statistics = list(filter(is_statistic, weights))
+        self.simulation = _simulation(config, statistics)
         self._config = config.sync
         self._warmup_steps = config.warmup_steps
         self._learner = learner
         self._workers = workers.members
         self._compression = compression
-        weights, _ = learner.published()
-        statistics = sum(weights[name].numel() for name in STATISTICS if name in weights)
-        self._traffic = Traffic(list(weights), accounting.census([learner.actor]).dense + statistics)
+        dense_values = accounting.census([learner.actor]).dense + sum(weights[name].numel() for name in statistics)
+        self._traffic = Traffic(list(weights), dense_values)
         self._adopted = [NO_VERSION] * config.workers
         self._synced_updates = self._synced_changes = self._steps = self._versions_behind = 0
         self._has_warned = False

@@ -50,11 +50,11 @@ class TextWorker:
         rewards = np.array(list(map(arithmetic.reward, problems, completions)), np.float32)
         return Samples(tokens, log_probs, rewards, self._number)
 
-    def collect(self) -> Samples:
+    def collect(self) -> list[Samples]:
         group = self._config.group_size
         problems = arithmetic.draw(self._problems, self._config.prompts)
         samples = self.attempt([problem for problem in problems for _ in range(group)], self._sampling)
-        return samples._replace(rewards=samples.rewards.reshape(-1, group))
+        return [samples._replace(rewards=samples.rewards.reshape(-1, group))]
 
     def state_dict(self) -> dict[str, Any]:
         return {"problems": self._problems.bit_generator.state, "sampling": self._sampling.bit_generator.state}

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from gst_cli.algos.base import Experience, Stateful
+from gst_cli.policy.actor import Actor, Architecture
 
 
 class Worker(Stateful, Protocol):
@@ -15,11 +16,29 @@ class Worker(Stateful, Protocol):
     def adopt(self, weights: Mapping[str, Tensor], description: bytes) -> None:
         """Act on these weights from now on."""
 
-    def collect(self) -> Experience: ...
+    def collect(self) -> Sequence[Experience]:
+        """One step in each of its environments."""
+
+
+class ActingCopy:
+    """A worker's part that holds an `Actor`."""
+
+    actor: Actor
+    episodes_restarted = 0
+
+    def __init__(self, fast_path: bool) -> None:
+        self._fast_path = fast_path
+        self._built_from = b""
+
+    def adopt(self, weights: Mapping[str, Tensor], description: bytes) -> None:
+        if description != self._built_from:
+            self.actor = Actor.blank(Architecture.decode(description), fast_path=self._fast_path)
+            self._built_from = description
+        self.actor.load_weights(weights)
 
 
 class Workers:
-    """In a round every worker acts once, on the weights that it holds when the round begins."""
+    """In a round each worker acts once in each of its environments, on the weights that it held at the start."""
 
     def __init__(self, members: Sequence[Worker], rebuild: Callable[..., Experience]) -> None:
         """`rebuild` makes a piece of experience from its fields."""
@@ -30,7 +49,7 @@ class Workers:
 
     def collect(self) -> Experience:
         if not self._waiting:
-            self._waiting = [worker.collect() for worker in self.members]
+            self._waiting = [piece for worker in self.members for piece in worker.collect()]
         self.experience_bytes += self._waiting[0].nbytes
         return self._waiting.pop(0)
 

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /algo: supervised
+  - override /sync: none
+
+env:
+  id: cifar10

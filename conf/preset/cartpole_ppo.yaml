@@ -1,0 +1,11 @@
+# @package _global_
+steps: 50_000
+algo:
+  hidden_sizes: [64, 64]
+  rollout_steps: 64
+  batch_size: 128
+  learning_rate: 1.0e-3
+  gamma: 0.98
+gst:
+  prune:
+    window_episodes: 10

@@ -1,0 +1,58 @@
+"""A batch of action distributions, with the gradients that a policy's loss needs from them."""
+
+import math
+
+import numpy as np
+
+from gst_cli.policy.actor import Actor
+
+_HALF_LOG_TAU = math.log(math.tau) / 2
+
+
+class Categorical:
+    def __init__(self, logits: np.ndarray) -> None:
+        shifted = logits - logits.max(axis=1, keepdims=True)
+        self._logs = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+        self._rows = np.arange(len(logits))
+
+    def sample(self, generator: np.random.Generator) -> np.ndarray:
+        return (self._logs + generator.gumbel(size=self._logs.shape)).argmax(axis=1)
+
+    def log_prob(self, actions: np.ndarray) -> np.ndarray:
+        return self._logs[self._rows, actions]
+
+    def pull_back(self, actions: np.ndarray, weights: np.ndarray, bonus: float) -> tuple[float, np.ndarray, None]:
+        """The mean entropy H, and the gradient of Σ weights·log π(actions) − bonus·H by the logits."""
+        chances = np.exp(self._logs)
+        entropies = -(chances * self._logs).sum(axis=1, keepdims=True)
+        gradient = chances * (bonus / len(actions) * (self._logs + entropies) - weights[:, None])
+        gradient[self._rows, actions] += weights
+        return float(entropies.sum()) / len(actions), gradient, None
+
+
+class Gaussian:
+    """A sample is clipped only on its way to the task, so its probability is that of the unclipped one."""
+
+    def __init__(self, means: np.ndarray, log_std: np.ndarray) -> None:
+        self._means, self._std = means, np.exp(log_std)
+        self._log_scale = float(log_std.sum()) + _HALF_LOG_TAU * len(log_std)
+
+    def sample(self, generator: np.random.Generator) -> np.ndarray:
+        return self._means + self._std * generator.standard_normal(self._means.shape, np.float32)
+
+    def log_prob(self, actions: np.ndarray) -> np.ndarray:
+        return -0.5 * np.square((actions - self._means) / self._std).sum(axis=1) - self._log_scale
+
+    def pull_back(self, actions: np.ndarray, weights: np.ndarray, bonus: float) -> tuple[float, np.ndarray, np.ndarray]:
+        """The entropy H, and the gradients of Σ weights·log π(actions) − bonus·H by the means and by log_std."""
+        noise = (actions - self._means) / self._std
+        weighted = weights[:, None] * noise
+        by_log_std = (weighted * noise).sum(axis=0) - (float(weights.sum()) + bonus)
+        return self._log_scale + len(self._std) / 2, weighted / self._std, by_log_std
+
+
+Distribution = Categorical | Gaussian
+
+
+def distribution(actor: Actor, outputs: np.ndarray) -> Distribution:
+    return Categorical(outputs) if actor.spread is None else Gaussian(outputs, actor.spread.log_std.numpy(force=True))

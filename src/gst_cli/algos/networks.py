@@ -1,0 +1,65 @@
+"""A policy and its value function: two MLPs for vectors, or two heads on one Nature CNN for images."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from gst_cli.compress.convnet import ConvNet
+from gst_cli.compress.layers import TiedLinear
+from gst_cli.compress.mlp import MLP, Coverage
+from gst_cli.compress.optim import Gradients
+from gst_cli.spaces import Spaces
+
+# From a loss's gradients by the policy's outputs and by the values, to those by the actor's and the critic's weights.
+Pullback = Callable[[np.ndarray, np.ndarray], tuple[Gradients, Gradients]]
+
+
+class Separate:
+    def __init__(
+        self, spaces: Spaces, hidden: Sequence[int], coverage: Coverage, fast_path: bool, generator: torch.Generator
+    ) -> None:
+        self.actor, self.critic = (
+            MLP(sizes, coverage.structures(sizes), fast_path=fast_path, generator=generator)
+            for sizes in ((spaces.observation_size, *hidden, outputs) for outputs in (spaces.action_size, 1))
+        )
+
+    def values(self, observations: np.ndarray) -> np.ndarray:
+        return self.critic.infer(observations)[:, 0]
+
+    def trace(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+        (outputs, through_actor), (values, through_critic) = (
+            self.actor.trace(observations),
+            self.critic.trace(observations),
+        )
+
+        def pull_back(by_outputs: np.ndarray, by_values: np.ndarray) -> tuple[Gradients, Gradients]:
+            return through_actor.to_weights(by_outputs), through_critic.to_weights(by_values[:, None])
+
+        return outputs, values[:, 0], pull_back
+
+
+class Shared:
+    """The critic is one spared layer on the actor's last features."""
+
+    def __init__(
+        self, spaces: Spaces, hidden: Sequence[int], coverage: Coverage, fast_path: bool, generator: torch.Generator
+    ) -> None:
+        layout = "nature", spaces.observation_shape, (*hidden, spaces.action_size)
+        self.actor = ConvNet.covering(coverage, *layout, fast_path=fast_path, generator=generator)
+        self.critic = torch.nn.Sequential(TiedLinear(hidden[-1], 1, covered=False, gain=1.0, generator=generator))
+
+    @torch.no_grad()
+    def values(self, observations: np.ndarray) -> np.ndarray:
+        return self.critic(self.actor.features(observations, training=False))[:, 0].numpy(force=True)
+
+    def trace(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+        features = self.actor.features(observations, training=True)
+        outputs, values = self.actor.layers[-1](features), self.critic(features)[:, 0]
+
+        def pull_back(by_outputs: np.ndarray, by_values: np.ndarray) -> tuple[Gradients, Gradients]:
+            own, given = list(self.actor.parameters()), [outputs.new_tensor(by) for by in (by_outputs, by_values)]
+            gradients = torch.autograd.grad([outputs, values], [*own, *self.critic.parameters()], given)
+            return gradients[: len(own)], gradients[len(own) :]
+
+        return outputs.numpy(force=True), values.numpy(force=True), pull_back

@@ -1,0 +1,32 @@
+"""Returns and advantages over a rollout. Every array is [time, streams]."""
+
+import numpy as np
+
+
+def _sum_backwards(terms: np.ndarray, carried: np.ndarray) -> np.ndarray:
+    """xₜ = termsₜ + carriedₜ·xₜ₊₁, with nothing after the last step."""
+    sums = terms.copy()
+    for step in reversed(range(len(terms) - 1)):
+        sums[step] += carried[step] * sums[step + 1]
+    return sums
+
+
+def td_errors(
+    rewards: np.ndarray, values: np.ndarray, next_values: np.ndarray, terminated: np.ndarray, gamma: float
+) -> np.ndarray:
+    """δ = r + γ·V(s′) − V(s). Only termination cuts the value off; at a time limit s′ is the true last observation."""
+    return np.where(terminated, rewards, rewards + gamma * next_values) - values
+
+
+def gae(errors: np.ndarray, ends: np.ndarray, gamma: float, smoothing: float) -> np.ndarray:
+    """Aₜ = δₜ + γλ·Aₜ₊₁ within an episode (Schulman et al., 2016). With λ = 1, A + V is the n-step return."""
+    return _sum_backwards(errors, ~ends * errors.dtype.type(gamma * smoothing))
+
+
+def vtrace(errors: np.ndarray, ends: np.ndarray, log_ratios: np.ndarray, gamma: float, smoothing: float) -> np.ndarray:
+    """vₜ − Vₜ = ρₜ·(δₜ + γλ·(vₜ₊₁ − Vₜ₊₁)) with ρ = min(1, π/μ) (Espeholt et al., 2018). On policy it is GAE.
+
+    With both of the paper's truncation levels at 1, this is also its advantage for the policy.
+    """
+    weights = np.exp(np.minimum(log_ratios, 0))
+    return _sum_backwards(weights * errors, ~ends * (gamma * smoothing * weights))

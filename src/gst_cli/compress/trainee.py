@@ -1,0 +1,51 @@
+"""The group of things that must follow a network when it is pruned or converted."""
+
+import copy
+from typing import Any, Generic, TypeVar
+
+from torch import nn
+
+from gst_cli.compress.fast import steps
+from gst_cli.compress.fast.views import view
+from gst_cli.compress.layers import TiedLayer
+from gst_cli.compress.optim import Optimizer, Slot
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+class Trainee(Generic[Network]):
+    """A network with its optimiser and its target copy. Without `with_target` it is its own target."""
+
+    def __init__(self, network: Network, optimizer: Optimizer, *, with_target: bool = False) -> None:
+        self.network = network
+        self.optimizer = optimizer
+        self.target = copy.deepcopy(network).requires_grad_(False) if with_target else network
+        self._twins = dict(zip(network.modules(), self.target.modules(), strict=True)) if with_target else {}
+
+    def copies(self, layer: TiedLayer) -> list[TiedLayer]:
+        """One of the network's layers, and its twin in the target copy."""
+        twin = self._twins.get(layer)
+        return [layer, twin] if isinstance(twin, TiedLayer) else [layer]
+
+    def slot(self, layer: TiedLayer) -> Slot:
+        """The moments of a layer's stored values."""
+        return next(slot for slot in self.optimizer.slots.values() if slot.parameter is layer.values)
+
+    def update_target(self, rate: float) -> None:
+        """Polyak averaging. A pruned value is zero on both sides, so it stays zero."""
+        for slot in self.optimizer.slots.values():
+            target = getattr(self._twins[slot.module], slot.attribute)
+            if self.optimizer.runs_fast:
+                steps.move_towards(view(target).ravel(), view(slot.parameter).ravel(), rate)
+            else:
+                target.lerp_(slot.parameter.detach(), rate)
+
+    def state_dict(self) -> dict[str, Any]:
+        target = self.target.state_dict() if self._twins else {}
+        return {"network": self.network.state_dict(), "target": target, "optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if self._twins:
+            self.target.load_state_dict(state["target"])

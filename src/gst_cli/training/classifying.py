@@ -1,0 +1,74 @@
+"""A classifier on an image data set, as a run's setup."""
+
+from typing import Any
+
+from gst_cli.algos.base import Learner, Losses
+from gst_cli.algos.supervised import Examples, Supervised
+from gst_cli.checkpoint.pieces import Ring
+from gst_cli.config.schema import Config, SupervisedConfig
+from gst_cli.errors import notify
+from gst_cli.images.data import ImageData
+from gst_cli.policy import file as policy_file
+from gst_cli.spaces import Spaces
+from gst_cli.training.compression import coverage
+from gst_cli.training.evaluation import accuracy
+from gst_cli.training.progress import Progress
+from gst_cli.training.setup import policy_bytes
+from gst_cli.training.workers import ActingCopy, Workers
+
+
+class Loader(ActingCopy):
+    """Reads every `workers`-th batch. Its copy of the network is the one that is evaluated and saved."""
+
+    def __init__(self, number: int, data: ImageData, batch_size: int, config: Config) -> None:
+        super().__init__(config.fast_path)
+        self._number = self._batch = number
+        self._data = data
+        self._batch_size = batch_size
+        self._config = config
+
+    def collect(self) -> list[Examples]:
+        images, labels = self._data.training_batch(self._batch, self._batch_size, self._config.seed)
+        self._batch += self._config.workers
+        return [Examples(images.reshape(len(images), -1), labels, self._number)]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"batch": self._batch, "classes": list(self._data.classes), "fingerprint": self._data.fingerprint}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if changed := sorted(set(state["classes"]) ^ set(self._data.classes)):
+            raise ValueError(f"the class {changed[0]!r} has been added or removed")
+        if state["fingerprint"] != self._data.fingerprint and not self._number:
+            notify("the images are not those that the run began with, so it will differ from an unbroken one")
+        self._batch = state["batch"]
+
+
+class TrainingAccuracy:
+    """The callback that makes each batch's accuracy a result, for pruning to follow."""
+
+    def after_update(self, progress: Progress, losses: Losses) -> None:
+        progress.record(losses["accuracy"])
+
+
+class ClassifierSetup:
+    policy_name = policy_file.FILE_NAME
+    ring: Ring | None = None
+
+    def __init__(self, config: Config, algo: SupervisedConfig) -> None:
+        self._config = config
+        self._data = data = ImageData(config.env.id, config.env.data_dir)
+        self._spaces = Spaces.of_choices(data.shape, len(data.classes), first=0, images=True)
+        self.learner: Learner = Supervised(
+            algo, self._spaces, coverage(config.gst), config.seed, device=config.device, fast_path=config.fast_path
+        )
+        members = [Loader(number, data, algo.batch_size, config) for number in range(config.workers)]
+        self.workers = Workers(members, Examples)
+
+    def evaluate(self) -> list[float]:
+        return [accuracy(self.workers.members[0].actor, self._data, self._config.eval.episodes)]
+
+    def encode_policy(self, step: int) -> bytes:
+        return policy_bytes(self._config, self.workers.members[0].actor, self._spaces, step, self._data.classes)
+
+    def close(self) -> None:
+        """Nothing is open."""
