@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     args = parser.parse_args()
     machine.use_threads(1)
-    machine.keep_freed_memory()
+    machine.keep_freed_memory(for_images=True)
     print(f"{machine.processor()}: medians of {args.rounds} rounds, in ms; * marks the way that is taken\n")
     print("| layer | dense |", *(f"B = {block}, expanded | B = {block}, transformed |" for block in args.blocks))
     print("| --- " * (2 + 2 * len(args.blocks)) + "|")

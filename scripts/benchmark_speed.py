@@ -1,4 +1,4 @@
-"""Whole-run steps per second and peak memory of TD3, beside Stable-Baselines3 and SBX. Linux only.
+"""Whole-run steps per second and peak memory, beside our dense run and the peers. Linux only.
 
 Every run is a process of its own, pinned to the same cores. The contestants take turns within each round, and ratios
 are taken within a round, so a machine whose speed drifts slows them alike. Run it on an otherwise idle machine.
@@ -27,6 +27,33 @@ OURS = {
     "dense": ["gst=dense"],
 }
 PEERS = {"Stable-Baselines3": "sb3", "SBX": "sbx"}
+# Timed steps per run, in whole rollouts, for each task that has another algorithm than TD3.
+STEPS = {
+    "halfcheetah:ppo": 20_480,
+    "breakout:a2c": 4000,
+    "breakout:ppo": 2048,
+    "cartpole:ppo": 51_200,
+    "cartpole:a2c": 100_000,
+    "football:ppo": 3072,
+    "football:a2c": 3000,
+    "cifar10:supervised": 10,
+    "imagenet:supervised": 2,
+}
+WITH_PEER = ("halfcheetah:ppo", "breakout:a2c")
+
+
+def contestants(task: str) -> list[str]:
+    """The first is the one that the others are compared with."""
+    if task not in STEPS:
+        return [*OURS, *PEERS]
+    return ["preset", "dense", *(["Stable-Baselines3"] if task in WITH_PEER else [])]
+
+
+def settings(task: str, steps: int, data_dir: Path | None) -> list[str]:
+    if task not in STEPS:
+        return [f"env={task}", f"steps={WARMUP_STEPS + steps}", f"algo.warmup_steps={WARMUP_STEPS}"]
+    env, algo = task.split(":")
+    return [f"env={env}", f"algo={algo}", f"steps={steps}", *([f"env.data_dir={data_dir}"] * (algo == "supervised"))]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +68,9 @@ class Result:
     peak_mb: int
 
 
-def measure(env: str, cores: int, round_: int, contestant: str, threads: int, steps: int) -> Result:
-    words = [f"env={env}", f"steps={WARMUP_STEPS + steps}", f"algo.warmup_steps={WARMUP_STEPS}"]
+def measure(env: str, cores: int, round_: int, contestant: str, threads: int, args: argparse.Namespace) -> Result:
+    steps = args.steps or STEPS.get(env, 1000)
+    words = settings(env, steps, args.data_dir)
     words += [f"threads={threads}", f"seed={round_}", "eval.episodes=1", "eval.every_steps=0"]
     allowed = sorted(os.sched_getaffinity(0))
     # XLA sizes its thread pool by the cores that it may use, so SBX's thread setting is its affinity.
@@ -53,7 +81,7 @@ def measure(env: str, cores: int, round_: int, contestant: str, threads: int, st
             config = json.dumps(dataclasses.asdict(compose.load(*words)))
             command = [str(Path(__file__).with_name("benchmark_peer.py")), PEERS[contestant], config, folder]
         else:
-            command = ["-m", "gst_cli", *words, *OURS[contestant], f"hydra.run.dir={folder}"]
+            command = ["-m", "gst_cli", *words, *OURS.get(contestant, []), f"hydra.run.dir={folder}"]
         process = subprocess.Popen(
             [sys.executable, *command],
             env=environment,
@@ -64,8 +92,11 @@ def measure(env: str, cores: int, round_: int, contestant: str, threads: int, st
         if status:
             sys.exit(f"{contestant} failed on {env}")
         speed = json.loads(Path(folder, "summary.json").read_text())["steps_per_second"]
+        if env.endswith(":supervised"):  # in so few steps the last checkpoint would weigh against the larger network
+            with Path(folder, "metrics.csv").open(newline="") as file:
+                speed = float(list(csv.DictReader(file))[-1]["steps_per_second"])
     peak_mb = round(usage.ru_maxrss * 1024 / 1e6)
-    result = Result(env, cores, round_, contestant, threads, steps, round(speed, 1), peak_mb)
+    result = Result(env, cores, round_, contestant, threads, steps, float(f"{speed:.5g}"), peak_mb)
     print(result, file=sys.stderr)
     return result
 
@@ -83,34 +114,42 @@ def report(results: list[Result]) -> None:
         name: max(by_threads.values(), key=lambda rounds: statistics.median(run.steps_per_second for run in rounds))
         for name, by_threads in runs.items()
     }
-    print(f"\n| {results[0].env}, {results[0].cores} core(s) | threads | steps/s | {TIED} is faster by | peak MB |")
+    first = results[0].contestant
+    print(f"\n| {results[0].env}, {results[0].cores} core(s) | threads | steps/s | {first} is faster by | peak MB |")
     print("| --- | --- | --- | --- | --- |")
     for name, rounds in best.items():
         speeds = [run.steps_per_second for run in rounds]
-        ratios = [tied.steps_per_second / speed for tied, speed in zip(best[TIED], speeds, strict=True)]
-        ratio = "" if name == TIED else spread(ratios, 2)
+        ratios = [tied.steps_per_second / speed for tied, speed in zip(best[first], speeds, strict=True)]
+        ratio = "" if name == first else spread(ratios, 2)
         peak = statistics.median(run.peak_mb for run in rounds)
-        print(f"| {name} | {rounds[0].threads} | {spread(speeds, 0)} | {ratio} | {peak:.0f} |", flush=True)
+        print(
+            f"| {name} | {rounds[0].threads} | {spread(speeds, 0 if min(speeds) > 10 else 3)} | {ratio} | {peak:.0f} |",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--envs", nargs="+", default=["humanoid", "halfcheetah"])
+    parser.add_argument(
+        "--envs", nargs="+", default=["humanoid", "halfcheetah"], help=f"for TD3, or any of {', '.join(STEPS)}"
+    )
+    parser.add_argument("--data-dir", type=Path, help="the images for the classifiers")
     parser.add_argument("--cores", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=1000, help="timed steps per run, after the warm-up")
+    parser.add_argument("--steps", type=int, help="timed steps per run, after the warm-up")
     parser.add_argument("--csv", type=Path, help="where to write every run's figures")
     args = parser.parse_args()
     if max(args.cores) > machine.cores():
         parser.error(f"this machine has {machine.cores()} cores")
+    if args.data_dir is None and any(env.endswith(":supervised") for env in args.envs):
+        parser.error("a classifier needs --data-dir")
 
-    print(f"{machine.processor()}: median (range) of {args.rounds} rounds of {args.steps} steps")
+    print(f"{machine.processor()}: median (range) of {args.rounds} rounds")
     results: list[Result] = []
     for env in args.envs:
         for cores in args.cores:
-            turns = [(name, cores) for name in OURS]
-            turns += [(name, threads) for name in PEERS for threads in sorted({1, cores})]
-            table = [measure(env, cores, round_, *turn, args.steps) for round_ in range(args.rounds) for turn in turns]
+            turns = [(name, n) for name in contestants(env) for n in (sorted({1, cores}) if name in PEERS else [cores])]
+            table = [measure(env, cores, round_, *turn, args) for round_ in range(args.rounds) for turn in turns]
             report(table)
             results += table
     if args.csv:

@@ -128,7 +128,7 @@ def test_a_second_process_loads_kernels_from_disk():
     code = """
 from gst_cli.compress.fast import linear, warmup
 from gst_cli.compress.structures import DENSE
-warmup.compile_kernels([])
+warmup.compile_mlp([])
 print(sum(linear.backward_kernel(DENSE).stats.cache_hits.values()))
 """
     python(code)

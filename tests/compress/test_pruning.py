@@ -28,7 +28,7 @@ def learn(trainee, steps, seed=0):
     """Fit noise. Gives the root mean square of each step of the first layer's matrix."""
     random, layer, moves = np.random.default_rng(seed), trainee.network.layers[0], []
     for _ in range(steps):
-        before = layer.expand(layer.values).detach()
+        before = layer.expand(layer.values).detach().clone()
         outputs, pullback = trainee.network.trace(random.standard_normal((32, layer.in_features), np.float32))
         trainee.optimizer.step(pullback.to_weights(random.standard_normal(outputs.shape, np.float32)))
         trainee.update_target(0.1)

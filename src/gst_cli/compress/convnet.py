@@ -21,6 +21,9 @@ PIXELS = {
     "alexnet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
 }
 _RELU_GAIN = math.sqrt(2)
+# Of the hidden linear layers and of the last. Dropout doubles the variance by itself, and with a last layer of the
+# usual scale AlexNet's first steps kill its units.
+_LINEAR_GAINS = {"nature": (_RELU_GAIN, 1.0), "resnet32": (_RELU_GAIN, 1.0), "alexnet": (1.0, 0.1)}
 
 
 class Residual(nn.Sequential):
@@ -86,7 +89,7 @@ class ConvNet(nn.Sequential):
             is_last = number == len(widths)
             if kind == "alexnet" and not is_last:
                 self.append(Dropout(self.noise))
-            self.append(TiedLinear(self._channels, width, **self._options(1.0 if is_last else _RELU_GAIN)))
+            self.append(TiedLinear(self._channels, width, **self._options(_LINEAR_GAINS[kind][is_last])))
             self._channels = width
             if not is_last:
                 self.append(nn.ReLU(inplace=True))

@@ -56,7 +56,7 @@ class Metrics:
         return {
             "step": progress.step,
             "wall_seconds": round(progress.wall_seconds, 3),
-            "steps_per_second": round(progress.steps_per_second, 2),
+            "steps_per_second": round(progress.steps_per_second, 4),
             "episodes": progress.episodes,
             "episode_return": progress.score.mean,
             "eval_return": self._evaluation.mean_return if evaluated else math.nan,

@@ -4,6 +4,7 @@ import contextlib
 from pathlib import Path
 
 from gst_cli import machine
+from gst_cli.compress.convnet import ConvNet
 from gst_cli.compress.fast import warmup
 from gst_cli.config import checks
 from gst_cli.config.schema import Config
@@ -19,10 +20,12 @@ from gst_cli.training.signals import StopRequest
 def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = False, salvage: bool = False) -> float:
     """Gives the final evaluation's mean return. The caller holds the folder's lock."""
     machine.use_threads(config.threads)
-    machine.keep_freed_memory()
     for notice in checks.notices(config):
         notify(notice)
     with contextlib.closing(Experiment(config)) as experiment:
+        machine.keep_freed_memory(
+            for_images=any(isinstance(part, ConvNet) for part in experiment.learner.actor.children())
+        )
         checkpointing = Checkpointing(experiment, directory)
         if resume:
             checkpointing.load(salvage=salvage)

@@ -18,13 +18,13 @@ def compile_kernels(trainees: Sequence[Trainee], structures: Sequence[Structure]
     for trainee in trainees:
         trainee.optimizer.compile_kernels()
     if any(isinstance(trainee.network, MLP) for trainee in trainees):
-        _compile_mlp(structures)
+        compile_mlp(structures)
     if any(isinstance(trainee.network, ConvNet) for trainee in trainees):
         for structure in (set(structures) - {DENSE}) & BASES.keys():
             grouped.compile_kernels(structure)
 
 
-def _compile_mlp(structures: Sequence[Structure]) -> None:
+def compile_mlp(structures: Sequence[Structure]) -> None:
     def zeros(*shape: int) -> np.ndarray:
         return np.zeros(shape, np.float32)
 
