@@ -1,13 +1,18 @@
 """Small runs, in this process or as the real command."""
 
 import csv
+import importlib.util
 import json
 import os
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
+import numpy as np
+import pytest
 from hypothesis import strategies as st
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from gst_cli.commands import resume as resume_command
@@ -16,6 +21,9 @@ from gst_cli.training import loop, run
 from gst_cli.training.experiment import Experiment
 from gst_cli.training.signals import StopRequest
 
+needs_football = pytest.mark.skipif(
+    importlib.util.find_spec("gfootball") is None, reason="needs gfootball: run scripts/install-football"
+)
 TESTS = Path(__file__).parent
 SMALL = (
     "env=pendulum",
@@ -30,6 +38,12 @@ SMALL = (
     "gst.prune.every_steps=20",
     "gst.prune.step=0.1",
 )
+SMALL_ON_POLICY = (
+    *(word for word in SMALL if not word.startswith(("algo.warmup", "algo.batch", "algo.buffer"))),
+    "algo.envs=3",
+    "algo.rollout_steps=8",
+)
+SMALL_CLASSIFIER = ("env=cifar10", "steps=6", "algo.batch_size=4", "eval.episodes=6", "log.every_steps=1")
 # Prunes on a timetable, so that the shift is sure to come, at step 140.
 SHIFTING = ("gst.prune.schedule=cubic", "gst.prune.start_step=100", "gst.prune.end_step=300", "gst.s_shift=0.3")
 FAULTS = ("sync.link.loss=0.2", "sync.link.corruption=0.05", "sync.link.duplication=0.2", "sync.link.reordering=0.3")
@@ -41,8 +55,24 @@ def toy(name):
 
 
 def small(*words):
-    """SMALL, with `words` replacing its settings."""
-    return list({word.partition("=")[0]: word for word in (*SMALL, *words)}.values())
+    """SMALL, or its like for the algorithm that `words` name, with `words` replacing its settings."""
+    base = SMALL
+    if "algo=supervised" in words:
+        base = SMALL_CLASSIFIER
+    elif "algo=a2c" in words or "algo=ppo" in words:
+        base = (*SMALL_ON_POLICY, *(("algo.batch_size=10", "algo.epochs=2") if "algo=ppo" in words else ()))
+    return list({word.partition("=")[0]: word for word in (*base, *words)}.values())
+
+
+def shaded_images(root, per_class=6):
+    """A class-folder tree of noisy images that are mostly red, green or blue. Gives the word that names it."""
+    random = np.random.default_rng(0)
+    for split, (channel, name), number in product(("train", "val"), enumerate(("a", "b", "c")), range(per_class)):
+        pixels = random.integers(0, 120, (32, 32, 3), np.uint8)
+        pixels[..., channel] += 130
+        (root / split / name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(root / split / name / f"{number}.png")
+    return f"env.data_dir={root}"
 
 
 def experiment(*words):

@@ -21,8 +21,8 @@ class Counter(gymnasium.Env):
         self.state[:] = self.np_random.random(), 0
         return self.state, {}
 
-    def step(self, action):
-        assert self.action_space.contains(action)
+    def step(self, action, check=True):
+        assert not check or self.action_space.contains(action)
         self.state[1] += 1
         self.total_steps += 1
         reward = np.nan if self.nan_after and self.total_steps > self.nan_after else float(action[0])
@@ -62,10 +62,42 @@ class Drifting(Counter):
         return observation, self.total_steps, *rest
 
 
+class Doors(Counter):
+    """Has the choices 3, 4 and 5, and pays the one that it was given."""
+
+    action_space = spaces.Discrete(3, start=3)
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        observation, _, *rest = Counter.step(self, np.array([action], np.float32), check=False)
+        return observation, float(action), *rest
+
+
+class Lamps(gymnasium.Env):
+    """An image whose left or right half is lit. Naming that half pays 1."""
+
+    observation_space = spaces.Box(0, 255, (36, 40, 3), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.lit, image = self.np_random.integers(2), self.np_random.integers(0, 50, (36, 40, 3), np.uint8)
+        image[:, 20 * self.lit : 20 * self.lit + 20] += 200
+        return image, {}
+
+    def step(self, action):
+        reward = float(action == self.lit)
+        return self.reset()[0], reward, False, False, {}
+
+
+class Switches(Counter):
+    action_space = spaces.MultiBinary(3)
+
+
 class Unbounded(Counter):
     action_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 
 
-for task in (Counter, Constant, Nested, Drifting, Unbounded):
+for task in (Counter, Constant, Nested, Drifting, Doors, Lamps, Switches, Unbounded):
     gymnasium.register(f"{task.__name__}-v0", task, max_episode_steps=5, disable_env_checker=True)
 gymnasium.register("Endless-v0", Counter, disable_env_checker=True)

@@ -18,6 +18,30 @@ def test_user_wins_over_the_preset_and_the_preset_over_the_default():
     assert [compose.load(*words).algo.learning_rate for words in rates] == [3e-4, 1e-3, 5e-4]
 
 
+@pytest.mark.parametrize(
+    ("words", "algo", "block", "sync"),
+    [
+        ("env=breakout", "a2c", 2, "pulse"),
+        ("env=breakout algo=ppo", "ppo", 2, "pulse"),
+        ("env=breakout env.id=ALE/Pong-v5 gst.block=4", "a2c", 4, "pulse"),
+        ("env=football", "ppo", 4, "pulse"),
+        ("env=cartpole", "ppo", 4, "pulse"),
+        ("env=cifar10", "supervised", 2, "none"),
+        ("env=imagenet sync=pulse", "supervised", 2, "pulse"),
+        ("env=gym env.id=Pendulum-v1", "td3", 4, "pulse"),
+        ("env=gym env.id=Acrobot-v1 algo.epochs=3", "ppo", 4, "pulse"),
+        ("env=gym env.id=Acrobot-v1 algo=a2c", "a2c", 4, "pulse"),
+    ],
+)
+def test_task_alone_picks_its_algorithm_and_settings(words, algo, block, sync):
+    config = compose.load(*words.split())
+    assert (config.algo.name, config.gst.block, config.gst.s_shift, config.sync.mode) == (algo, block, 1, sync)
+
+
+def test_run_that_ends_within_its_first_rollout_says_so():
+    assert "first rollout of 2048" in next(checks.notices(compose.load("algo=ppo", "steps=2000")))
+
+
 def test_standard_cubic_timetable_runs_from_20_to_80_percent():
     assert compose.load("gst=iterative", "steps=1000").pruning_steps == (200, 800)
 
@@ -70,6 +94,17 @@ def test_standard_cubic_timetable_runs_from_20_to_80_percent():
         ("workers=4 algo.buffer_size=7", "twice workers=4"),
         ("env=cartpole algo=td3", "algo=td3 needs continuous actions"),
         ("env=humanoid algo.buffer_size=1e11", "algo.buffer_size=100000000000 needs 147,300.0 GB"),
+        ("env=gym env.id=toys:Switches-v0", "a Discrete choice or a Box"),
+        ("env=breakout env.id=ALE/Breakuot-v5", "did you mean ALE/Breakout-v5"),
+        ("env=breakout +env.kwargs.colour=1", "check env.kwargs"),
+        ("env=breakout algo.rollout_steps=1e9", "algo.rollout_steps=1000000000 with algo.envs=16 needs"),
+        ("env=breakout algo.clip=0.1", "algo.clip is a key of algo=ppo, grpo only"),
+        ("env=football env.kwargs.observation=minimapp", "did you mean minimap"),
+        ("env=cartpole algo=supervised", "goes with env=cifar10 or env=imagenet"),
+        ("env=cifar10 algo=ppo", "algo=supervised goes with env=cifar10"),
+        ("env=cifar10 algo.network=alexnet", "needs larger images"),
+        ("env=cifar10 env.data_dir=/no/such/(folder)", "/no/such/(folder)"),
+        ("env=imagenet", "env.data_dir"),
         ("algo.hidden_sizes=[1e7,1e7]", "narrower"),
         ("algo.batch_size=1e12", "smaller batch"),
     ],

@@ -20,10 +20,9 @@ PIXELS = {
     "resnet32": ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)),
     "alexnet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
 }
-_RELU_GAIN = math.sqrt(2)
-# Of the hidden linear layers and of the last. Dropout doubles the variance by itself, and with a last layer of the
-# usual scale AlexNet's first steps kill its units.
-_LINEAR_GAINS = {"nature": (_RELU_GAIN, 1.0), "resnet32": (_RELU_GAIN, 1.0), "alexnet": (1.0, 0.1)}
+# Of the first weights of the hidden layers and of the last. With ReLU's usual gain AlexNet, which has no norm layers,
+# overshoots in its first steps, and its units die.
+_GAINS = {"nature": (math.sqrt(2), 1.0), "resnet32": (math.sqrt(2), 1.0), "alexnet": (1.0, 0.1)}
 
 
 class Residual(nn.Sequential):
@@ -89,7 +88,7 @@ class ConvNet(nn.Sequential):
             is_last = number == len(widths)
             if kind == "alexnet" and not is_last:
                 self.append(Dropout(self.noise))
-            self.append(TiedLinear(self._channels, width, **self._options(_LINEAR_GAINS[kind][is_last])))
+            self.append(TiedLinear(self._channels, width, **self._options(_GAINS[kind][is_last])))
             self._channels = width
             if not is_last:
                 self.append(nn.ReLU(inplace=True))
@@ -122,7 +121,7 @@ class ConvNet(nn.Sequential):
 
     def _conv(self, channels: int, kernel: int, stride: int = 1, padding: int = 0, *, bias: bool = True) -> TiedConv2d:
         geometry = {"kernel": (kernel, kernel), "stride": (stride, stride), "padding": (padding, padding)}
-        options: dict[str, Any] = geometry | self._options(_RELU_GAIN)
+        options: dict[str, Any] = geometry | self._options(_GAINS[self.kind][0])
         layer = TiedConv2d(self._channels, channels, bias=bias, **options)
         self._channels = channels
         self._shrink(kernel, stride, padding)

@@ -72,6 +72,8 @@ def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, 
             raise
     if progress.step == config.steps:
         experiment.evaluation.bring_up_to_date(progress)  # a resume may have moved the end here, or asked for more
+        if experiment.metrics.rows[-1]["step"] != progress.step:
+            experiment.metrics.after_update(progress, {})
         _finish(experiment, directory, "finished")
     else:
         checkpointing.save()
