@@ -79,12 +79,13 @@ def measure(env: str, cores: int, round_: int, contestant: str, threads: int, ar
     with tempfile.TemporaryDirectory() as folder:
         if contestant in PEERS:
             config = json.dumps(dataclasses.asdict(compose.load(*words)))
-            command = [str(Path(__file__).with_name("benchmark_peer.py")), PEERS[contestant], config, folder]
+            command = [str(Path(__file__).resolve().with_name("benchmark_peer.py")), PEERS[contestant], config, folder]
         else:
             command = ["-m", "gst_cli", *words, *OURS.get(contestant, []), f"hydra.run.dir={folder}"]
         process = subprocess.Popen(
             [sys.executable, *command],
             env=environment,
+            cwd=folder,  # MuJoCo leaves a log
             stdout=subprocess.DEVNULL,
             preexec_fn=lambda: os.sched_setaffinity(0, pinned),
         )
@@ -133,7 +134,7 @@ def main() -> None:
     parser.add_argument(
         "--envs", nargs="+", default=["humanoid", "halfcheetah"], help=f"for TD3, or any of {', '.join(STEPS)}"
     )
-    parser.add_argument("--data-dir", type=Path, help="the images for the classifiers")
+    parser.add_argument("--data-dir", type=lambda path: Path(path).resolve(), help="the images for the classifiers")
     parser.add_argument("--cores", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, help="timed steps per run, after the warm-up")

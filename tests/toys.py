@@ -86,8 +86,12 @@ class Lamps(gymnasium.Env):
         return image, {}
 
     def step(self, action):
-        reward = float(action == self.lit)
+        reward = float(np.all(action == self.lit))
         return self.reset()[0], reward, False, False, {}
+
+
+class Dimmers(Lamps):
+    action_space = spaces.Box(0, 1, (1,), np.float32)
 
 
 class Switches(Counter):
@@ -98,6 +102,6 @@ class Unbounded(Counter):
     action_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 
 
-for task in (Counter, Constant, Nested, Drifting, Doors, Lamps, Switches, Unbounded):
+for task in (Counter, Constant, Nested, Drifting, Doors, Lamps, Dimmers, Switches, Unbounded):
     gymnasium.register(f"{task.__name__}-v0", task, max_episode_steps=5, disable_env_checker=True)
 gymnasium.register("Endless-v0", Counter, disable_env_checker=True)

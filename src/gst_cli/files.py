@@ -55,3 +55,8 @@ def read_at_most(path: Path, limit: int) -> bytes:
     if (size := path.stat().st_size) > limit:
         raise DamagedFileError(path, f"it has {size:,} bytes, where at most {limit:,} are expected")
     return path.read_bytes()
+
+
+def home_path(name: object) -> Path:
+    """With ~ expanded. That of an unknown user stays, and so is reported as a path that is not there."""
+    return Path(os.path.expanduser(str(name)))  # noqa: PTH111

@@ -9,7 +9,7 @@ from PIL import Image
 from gst_cli import load_policy
 from gst_cli.commands import evaluate
 from gst_cli.compress.layers import covered_layers
-from gst_cli.errors import InputError
+from gst_cli.errors import InputError, RunError
 from harness import advance, experiment, resume, rows, shaded_images, summary, train
 
 
@@ -61,6 +61,13 @@ def test_classifier_learns_and_its_file_names_the_classes(tmp_path, words, capsy
     for command in (lambda word: evaluate.main([f"path={tmp_path}", word]), lambda word: resume(tmp_path, word)):
         with pytest.raises(InputError, match="class"):
             command(f"env.data_dir={moved}")
+
+
+@pytest.mark.parametrize("steps", [2, 6])
+def test_weights_that_overflow_are_never_saved(tmp_path, words, steps):
+    with pytest.raises(RunError, match="not finite"):
+        train(tmp_path, *words, f"steps={steps}", "algo.learning_rate=1e15", "checkpoint.every_steps=1")
+    assert load_policy(tmp_path).origin.step == 1
 
 
 def test_dense_classifier_has_no_compression(words):

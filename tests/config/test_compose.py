@@ -30,6 +30,8 @@ def test_user_wins_over_the_preset_and_the_preset_over_the_default():
         ("env=imagenet sync=pulse", "supervised", 2, "pulse"),
         ("env=gym env.id=Pendulum-v1", "td3", 4, "pulse"),
         ("env=gym env.id=Acrobot-v1 algo.epochs=3", "ppo", 4, "pulse"),
+        ("env=gym env.id=toys:Dimmers-v0", "ppo", 4, "pulse"),
+        ("env=gym env.id=Pong", "ppo", 4, "pulse"),
         ("env=gym env.id=Acrobot-v1 algo=a2c", "a2c", 4, "pulse"),
     ],
 )
@@ -38,8 +40,16 @@ def test_task_alone_picks_its_algorithm_and_settings(words, algo, block, sync):
     assert (config.algo.name, config.gst.block, config.gst.s_shift, config.sync.mode) == (algo, block, 1, sync)
 
 
-def test_run_that_ends_within_its_first_rollout_says_so():
-    assert "first rollout of 2048" in next(checks.notices(compose.load("algo=ppo", "steps=2000")))
+@pytest.mark.parametrize(
+    ("words", "notice"),
+    [
+        ("algo=ppo steps=2000", "first rollout of 2048"),
+        ("env=breakout steps=1e5", "little or no pruning"),
+        ("env=gym env.id=ALE/Pong-v5", "env=breakout env.id=ALE/Pong-v5"),
+    ],
+)
+def test_settings_that_do_less_than_they_seem_to_say_so(words, notice):
+    assert notice in next(checks.notices(compose.load(*words.split())))
 
 
 def test_standard_cubic_timetable_runs_from_20_to_80_percent():
@@ -105,6 +115,9 @@ def test_standard_cubic_timetable_runs_from_20_to_80_percent():
         ("env=cifar10 algo.network=alexnet", "needs larger images"),
         ("env=cifar10 env.data_dir=/no/such/(folder)", "/no/such/(folder)"),
         ("env=imagenet", "env.data_dir"),
+        ("env=imagenet env.data_dir=~nobody_here/images", "nobody_here"),
+        ("algo.hidden_sizes=[]", "must not be empty"),
+        ("env=gym env.id=toys:Dimmers-v0 algo=td3", "no convolutions"),
         ("algo.hidden_sizes=[1e7,1e7]", "narrower"),
         ("algo.batch_size=1e12", "smaller batch"),
     ],

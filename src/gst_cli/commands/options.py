@@ -6,6 +6,7 @@ from typing import Any
 
 from gst_cli.config import overrides
 from gst_cli.errors import InputError, suggest
+from gst_cli.files import home_path
 
 
 def read(words: Sequence[str], command: str, known: Collection[str] | None = None) -> dict[str, Any]:
@@ -23,7 +24,7 @@ def read(words: Sequence[str], command: str, known: Collection[str] | None = Non
 def existing_path(options: dict[str, Any], key: str, command: str) -> Path:
     if key not in options:
         raise InputError(f"{command} needs {key}=RUN_DIR")
-    path = Path(options.pop(key)).expanduser()
+    path = home_path(options.pop(key))
     if not path.exists():
         raise InputError(f"{key}={path} does not exist")
     return path

@@ -18,7 +18,7 @@ from gst_cli.config.schema import (
     SupervisedConfig,
     TD3Config,
 )
-from gst_cli.envs import arithmetic, control
+from gst_cli.envs import arithmetic, atari, control
 from gst_cli.errors import InputError, suggest
 from gst_cli.images import data as images
 
@@ -90,6 +90,8 @@ def _explain(problem: Any) -> InputError:
         return InputError("env=gym needs a Gymnasium id, as in env=gym env.id=Swimmer-v5")
     if problem["type"] == "missing":
         return InputError(f"the config lacks {key}; set it with +{key}=VALUE")
+    if problem["type"] == "too_short":
+        return InputError(f"{key}={problem['input']} is not valid: it must not be empty")
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
     return InputError(f"{key}={problem['input']} is not valid: {reason}")
 
@@ -120,6 +122,8 @@ def check_feasible(config: Config) -> None:
             memory.check_on_policy(config, algo, spaces, control.task_bytes(env.id))
         elif spaces.discrete:
             raise InputError(f"algo=td3 needs continuous actions, but {env.id} has discrete ones; use algo=ppo or a2c")
+        elif spaces.images:
+            raise InputError(f"algo=td3 has no convolutions for the images that {env.id} shows; use algo=ppo or a2c")
         else:
             memory.check_td3(config, algo, spaces)
     if config.device != "cpu":
@@ -146,6 +150,11 @@ def notices(config: Config) -> Iterator[str]:
         yield f"steps={config.steps} ends within algo.warmup_steps={config.warmup_steps}, so nothing is learnt"
     if isinstance(config.algo, OnPolicyConfig) and config.steps < config.steps_per_update:
         yield f"steps={config.steps} ends within the first rollout of {config.steps_per_update}, so nothing is learnt"
+    start, _ = config.pruning_steps
+    if gst.prunes and config.warmup_steps < config.steps < start + 2 * gst.prune.every_steps:
+        yield f"gst.prune.every_steps={gst.prune.every_steps} leaves little or no pruning within steps={config.steps}"
+    if isinstance(config.algo, OnPolicyConfig) and config.algo.normalize_rewards and atari.is_game(config.env.id):
+        yield f"these are not the usual settings for Atari, which env=breakout env.id={config.env.id} gives"
     if config.env.data_dir and config.algo.name != "supervised":
         yield f"{config.env.id} reads no images, so it ignores env.data_dir"
     if config.sync.mode == "none" and any(dataclasses.astuple(config.sync.link)):

@@ -25,6 +25,7 @@ from gst_cli.config import checks, overrides
 from gst_cli.config.schema import Config
 from gst_cli.envs import control
 from gst_cli.errors import InputError, suggest
+from gst_cli.files import home_path
 
 HYDRA_VERSION = "1.3"
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -82,7 +83,7 @@ class Composer:
         return [self._with_known_options(overrides.parse(word)) for word in words]
 
     def with_algorithm(self, parsed: list[Override]) -> list[Override]:
-        """If nobody chose an algorithm and every task has discrete actions, choose PPO in place of TD3."""
+        """If nobody chose an algorithm and no task suits TD3, choose PPO."""
         of_task = [override for override in parsed if override.key_or_group.partition(".")[0] == "env"]
         if not of_task or any(override.key_or_group == "algo" for override in parsed):
             return parsed
@@ -91,7 +92,7 @@ class Composer:
             if composed.hydra.runtime.choices.get("algo") != "td3":
                 return parsed
             env = checks.parse_task(_plain(composed)["env"])
-            if not control.has_discrete_actions(env.id, env.options):
+            if control.suits_td3(env.id, env.options):
                 return parsed
         return [*parsed, overrides.parse("algo=ppo")]
 
@@ -157,7 +158,7 @@ class Composer:
 
 def _resolved_path(section: DictConfig, key: str) -> Path:
     try:
-        return Path(str(section[key])).expanduser()
+        return home_path(section[key])
     except OmegaConfBaseException as error:
         raise _unreadable(error) from error
 

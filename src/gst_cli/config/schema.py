@@ -2,7 +2,6 @@
 
 import json
 import math
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
@@ -10,6 +9,7 @@ from pydantic.dataclasses import dataclass
 
 from gst_cli.compress.structures import BLOCK_SIZES, CONVERSIONS
 from gst_cli.errors import suggest
+from gst_cli.files import home_path
 
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -60,11 +60,11 @@ def _as_list(value: object) -> object:
 
 def _absolute(name: str) -> str:
     """So that the run can be resumed from anywhere."""
-    return str(Path(name).expanduser().resolve())
+    return str(home_path(name).resolve())
 
 
 def _absolute_if_folder(name: str) -> str:
-    return _absolute(name) if Path(name).expanduser().is_dir() else name
+    return _absolute(name) if home_path(name).is_dir() else name
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:

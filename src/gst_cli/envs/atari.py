@@ -32,6 +32,12 @@ def _roms() -> dict[str, str]:
 def is_game(env_id: str) -> bool:
     if env_id.startswith(("ALE/", "ale_py:")):
         return True
+    if (
+        env_id.isalnum()
+        and env_id[0].isupper()
+        and all(spec.name != env_id or spec.namespace for spec in gymnasium.registry.values())
+    ):
+        return env_id in _roms()  # a bare name, such as Pong
     old = _OLD_ID.fullmatch(env_id)
     if not old:
         return False

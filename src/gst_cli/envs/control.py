@@ -67,14 +67,15 @@ def _spaces(env_id: str, env: gymnasium.Env) -> Spaces:
     return Spaces(shape, actions.low, actions.high, images)
 
 
-def has_discrete_actions(env_id: str, options: dict[str, Any]) -> bool:
+def suits_td3(env_id: str, options: dict[str, Any]) -> bool:
+    """It needs continuous actions, and has no convolutions."""
     with contextlib.closing(ControlTask(env_id, options)) as task:
-        return task.spaces.discrete
+        return not (task.spaces.discrete or task.spaces.images)
 
 
 def task_bytes(env_id: str) -> int:
     """Roughly the memory that one copy of a task takes, where that is known to be much."""
-    return 100_000_000 if football.is_scenario(env_id) else 0
+    return 100_000_000 if football.is_scenario(env_id) else 2_000_000 * atari.is_game(env_id)
 
 
 def try_out(env_id: str, options: dict[str, Any]) -> Spaces:

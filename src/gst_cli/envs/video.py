@@ -15,6 +15,7 @@ from PIL import Image
 from gst_cli import files
 from gst_cli.envs.control import ControlTask
 from gst_cli.errors import InputError, RunError, require
+from gst_cli.files import home_path
 
 _MAX_FPS = 30
 _MAX_GIF_FRAMES = 1500  # a GIF is put together in memory
@@ -31,9 +32,7 @@ def destination(setting: str, folder: Path) -> Path | None:
     if setting.lower() in ("false", "null"):
         return None
     has_ffmpeg = shutil.which("ffmpeg") is not None
-    path = (
-        folder / f"video.{'mp4' if has_ffmpeg else 'gif'}" if setting.lower() == "true" else Path(setting).expanduser()
-    )
+    path = folder / f"video.{'mp4' if has_ffmpeg else 'gif'}" if setting.lower() == "true" else home_path(setting)
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise InputError(f"eval.video={setting} must be true, or a file that ends in .mp4 or .gif")
     if path.suffix.lower() == ".mp4" and not has_ffmpeg:

@@ -3,12 +3,12 @@
 import functools
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from gst_cli import seeding
 from gst_cli.errors import InputError, suggest
+from gst_cli.files import home_path
 from gst_cli.images import augment, cifar, download, folders
 from gst_cli.images.decoding import printable
 from gst_cli.images.splits import Splits
@@ -74,7 +74,7 @@ def _read(name: str, data_dir: str | None) -> Splits:
         wanted = f"{cifar.ARCHIVE}, packed or unpacked, or {wanted}"
     if not data_dir:
         raise InputError(f"{name} needs env.data_dir, got none; give {wanted}")
-    path = Path(os.path.expanduser(data_dir)).absolute()  # noqa: PTH111 (Path's raises on an unknown user)
+    path = home_path(data_dir).absolute()
     if name == "cifar10" and (found := cifar.find(path)):
         return cifar.read(found)
     if folders.is_tree(path):

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -53,6 +54,8 @@ class Policy:
         self._size = spaces.observation_size
 
     def __call__(self, observation: npt.ArrayLike) -> np.ndarray:
+        if isinstance(observation, Mapping):
+            raise InputError("the policy takes an array; make one with gymnasium.spaces.flatten(space, observation)")
         observation, shape = np.asarray(observation, np.float32), self.spaces.observation_shape
         if observation.shape == shape:
             return self.spaces.to_bounds(self.actor.act(observation.reshape(1, self._size))[0])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gst_cli.algos.base import Losses
 from gst_cli.checkpoint.store import Store
-from gst_cli.errors import InputError, notify
+from gst_cli.errors import InputError, RunError, notify
 from gst_cli.files import write_atomically
 from gst_cli.training import folder
 from gst_cli.training.experiment import Experiment
@@ -32,9 +32,17 @@ class Checkpointing:
         if progress.due(self._experiment.config.checkpoint.every_steps):
             self.save()
 
+    def _require_finite(self, step: int) -> None:
+        """A loss is computed before its update, so the latest update has not been checked yet."""
+        for network, trainee in self._experiment.learner.trainees.items():
+            for name, tensor in trainee.network.state_dict().items():
+                if not tensor.isfinite().all():
+                    raise RunError(f"{network}.{name} is not finite at step {step}; lower algo.learning_rate")
+
     def save(self) -> None:
         started, progress = time.perf_counter(), self._experiment.progress
         if self._store.step != progress.step:
+            self._require_finite(progress.step)
             self._store.save(progress.step, dataclasses.asdict(self._experiment.config))
         write_atomically(self._policy_path, self._experiment.setup.encode_policy(progress.step))
         progress.checkpoint_seconds += time.perf_counter() - started

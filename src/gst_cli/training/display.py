@@ -63,11 +63,11 @@ def _number(value: float | None) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:,.{1 if abs(value) >= 10 else 2}f}"
 
 
-def show_summary(summary: dict[str, Any], directory: Path) -> None:
+def show_summary(summary: dict[str, Any], directory: Path, *, classifies: bool) -> None:
     sent, dense = summary["sync_bytes"], summary["sync_bytes_dense"]
     lines = {
         summary["status"]: f"{summary['steps']:,} steps in {datetime.timedelta(seconds=int(summary['wall_seconds']))}",
-        "return": _number(summary["final_return"]),
+        "accuracy" if classifies else "return": _number(summary["final_return"]),
         "CR": f"{summary['compression_avg']:.1%} on average, {summary['compression_final']:.1%} at the end",
         "speed": f"{_number(summary['steps_per_second'])} steps/s",
         "sync": f"{filesize.decimal(sent)}, {dense / sent:.1f}x below dense fp32" if sent else "none",

@@ -44,8 +44,13 @@ def play(
 
 def accuracy(actor: Actor, data: ImageData, limit: int) -> float:
     """The share of the test images, or of `limit` of them, that are given the right class."""
-    batches = data.test_batches(limit, _IMAGES_AT_A_TIME)
-    return float(np.concatenate([actor.act(x.reshape(len(x), -1)) == labels for x, labels in batches]).mean())
+    right = []
+    for images, labels in data.test_batches(limit, _IMAGES_AT_A_TIME):
+        logits = actor.outputs(images.reshape(len(images), -1))
+        if not np.isfinite(logits).all():
+            raise RunError("the classifier's outputs are not finite; train it with a lower algo.learning_rate")
+        right.append(logits.argmax(axis=1) == labels)
+    return float(np.concatenate(right).mean())
 
 
 class Evaluation:

@@ -86,4 +86,4 @@ def _finish(experiment: Experiment, directory: Path, status: str, error: str | N
         image = curves.draw(experiment.metrics.rows, experiment.title, experiment.compression.shift_step)
         write_atomically(directory / folder.CURVES, image)
     write_atomically(directory / folder.SUMMARY, summary.encode(figures))
-    display.show_summary(figures, directory)
+    display.show_summary(figures, directory, classifies=experiment.config.algo.name == "supervised")
