@@ -17,7 +17,7 @@ from gst_cli.jit import Kernel, kernel
 
 # With fewer multiply-adds than this for each feature that is transformed, the transforms cost more than they save.
 # scripts/benchmark_layers.py shows it.
-_MIN_PRODUCTS_PER_FEATURE = 160
+_MIN_PRODUCTS_PER_FEATURE = 140
 
 
 def pays(structure: Structure, entries: int, features: int) -> bool:
