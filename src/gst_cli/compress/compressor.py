@@ -7,12 +7,12 @@ from gst_cli.compress import conversion, pruning
 from gst_cli.compress.layers import covered_layers
 from gst_cli.compress.schedules import Schedule, Score
 from gst_cli.compress.structures import Structure
-from gst_cli.compress.trainee import Trainee
+from gst_cli.compress.trainee import Prunable
 
 
 class Compressor:
     def __init__(
-        self, trainees: Iterable[Trainee], schedule: Schedule | None, shift_to: Structure | None, s_shift: float
+        self, trainees: Iterable[Prunable], schedule: Schedule | None, shift_to: Structure | None, s_shift: float
     ) -> None:
         """Without a `schedule` nothing is pruned, and without `shift_to` the structure stays."""
         self.schedule = schedule

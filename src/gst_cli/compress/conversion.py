@@ -5,13 +5,12 @@ from torch import Tensor, nn
 
 from gst_cli.compress import pruning, tying
 from gst_cli.compress.layers import TiedLayer
-from gst_cli.compress.optim import POWERS
 from gst_cli.compress.structures import Structure
-from gst_cli.compress.trainee import Trainee
+from gst_cli.compress.trainee import Prunable
 
 
 @torch.no_grad()
-def convert(trainee: Trainee, layer: TiedLayer, structure: Structure) -> None:
+def convert(trainee: Prunable, layer: TiedLayer, structure: Structure) -> None:
     """Convert one covered layer, its target copy and its moments. Its sparsity does not fall."""
     assert layer.mask is not None
     sparsity = pruning.pruned_entries(layer) / layer.entries
@@ -26,7 +25,7 @@ def convert(trainee: Trainee, layer: TiedLayer, structure: Structure) -> None:
     # Scaling the moments to match keeps mean / √square, the step, where it was and where it will settle.
     moments = trainee.slot(layer).moments
     for name, moment in moments.items():
-        half = POWERS[name] / 2
+        half = trainee.powers[name] / 2
         moments[name] = regroup(moment / old_sizes**half) * new_sizes**half
     mask = regroup(layer.mask) > 0
     for copy, values in [(copy, regroup(copy.values)) for copy in trainee.copies(layer)]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gst_cli.compress.layers import TiedLayer
-from gst_cli.compress.trainee import Trainee
+from gst_cli.compress.trainee import Prunable
 
 
 def entries_to_prune(sparsity: float, entries: int) -> int:
@@ -28,7 +28,7 @@ def magnitude_mask(values: Tensor, mask: Tensor, group_sizes: Tensor, entries: i
 
 
 @torch.no_grad()
-def prune(trainee: Trainee, layer: TiedLayer, sparsity: float) -> None:
+def prune(trainee: Prunable, layer: TiedLayer, sparsity: float) -> None:
     """Prune one covered layer, its target copy and its moments."""
     assert layer.mask is not None
     mask = magnitude_mask(layer.values, layer.mask, layer.group_sizes(), entries_to_prune(sparsity, layer.entries))

@@ -1,20 +1,38 @@
 """The group of things that must follow a network when it is pruned or converted."""
 
 import copy
-from typing import Any, Generic, TypeVar
+from collections.abc import Mapping
+from typing import Any, Generic, Protocol, TypeVar
 
 from torch import nn
 
 from gst_cli.compress.fast import steps
 from gst_cli.compress.fast.views import view
 from gst_cli.compress.layers import TiedLayer
-from gst_cli.compress.optim import Optimizer, Slot
+from gst_cli.compress.optim import POWERS, Optimizer, Slot
 
 Network = TypeVar("Network", bound=nn.Module)
 
 
+class Prunable(Protocol):
+    """What pruning and conversion need of a trainee."""
+
+    @property
+    def network(self) -> nn.Module: ...
+
+    @property
+    def powers(self) -> Mapping[str, int]:
+        """Of the gradient, that each moment follows."""
+
+    def copies(self, layer: TiedLayer) -> list[TiedLayer]: ...
+
+    def slot(self, layer: TiedLayer) -> Slot: ...
+
+
 class Trainee(Generic[Network]):
     """A network with its optimiser and its target copy. Without `with_target` it is its own target."""
+
+    powers = POWERS
 
     def __init__(self, network: Network, optimizer: Optimizer, *, with_target: bool = False) -> None:
         self.network = network

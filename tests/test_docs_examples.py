@@ -1,0 +1,80 @@
+"""The code blocks of docs/extending.md, run as they stand."""
+
+import inspect
+import json
+import re
+import shlex
+import sys
+
+import gymnasium
+import pytest
+import torch
+
+from gst_cli.compress import GST
+from harness import TESTS, gst_run, rows, summary
+
+PAGE = (TESTS.parent / "docs" / "extending.md").read_text(encoding="utf-8")
+SECTIONS = dict(section.split("\n", 1) for section in PAGE.split("\n## ")[1:])
+
+
+def follow(title, folder, *shorter):
+    """Save each block whose lead-in names a file, run each command with `shorter` added, and run the other Python."""
+    names = {}
+    for lead, language, code in re.findall(r"(.*?)```(\w+)\n(.*?)```", SECTIONS[title], re.DOTALL):
+        if files := re.findall(r"`([\w/]+\.(?:py|yaml))`", lead):
+            (folder / files[-1]).parent.mkdir(parents=True, exist_ok=True)
+            (folder / files[-1]).write_text(code)
+        elif language == "sh":
+            program, *words = shlex.split(code)
+            assert program == "gst-run"
+            result = gst_run(*words, *shorter, cwd=folder)
+            assert result.returncode == 0, result.stderr
+        else:
+            exec(code, names)
+    return names
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield tmp_path
+    sys.modules.pop("homing", None)
+    gymnasium.registry.pop("Homing-v0", None)
+
+
+def test_every_section_of_the_page_has_a_test():
+    assert list(SECTIONS) == ["Your config folder", "Your environment", "Your model"]
+
+
+def test_own_config_folder_gives_the_task_and_its_preset(folder):
+    follow("Your config folder", folder, "steps=1010", "eval.episodes=1")
+    run = folder / "outputs" / "moon"
+    config = json.loads((run / "checkpoint" / "config.json").read_text())["content"]
+    assert (config["env"]["id"], config["env"]["kwargs"]) == ("Pendulum-v1", {"g": 1.62})
+    assert (config["algo"]["hidden_sizes"], config["algo"]["gamma"]) == ([64, 64], 0.95)
+    assert (summary(run)["status"], summary(run)["steps"]) == ("finished", 1010)
+    assert float(rows(run)[-1]["block"]) == 2
+
+
+def test_own_environment_is_learnt_and_its_policy_loads(folder, capsys):
+    follow("Your environment", folder, "steps=1200", "algo.batch_size=32", "eval.episodes=2")
+    assert summary(folder / "outputs" / "homing")["steps"] == 1200
+    assert float(capsys.readouterr().out.split()[-1]) < 0.15  # it starts at 0.27, and a constant action ends at 1
+
+
+def test_own_model_learns_while_compressed_and_is_restored(folder, capsys):
+    names = follow("Your model", folder)
+    model, restored, points = names["model"], names["restored"], names["points"]
+    assert (model(points).argmax(dim=1) == names["labels"]).float().mean() > 0.95
+    assert torch.equal(restored(points), model(points))
+    assert model[2].values.numel() == 64 * 64 // 2  # after the shift
+    stored = 3 * 64 + 64 + 2 * 65 + 0.2 * 64 * 64 / 2
+    assert capsys.readouterr().out == f"CR {1 - stored / (3 * 64 + 65 * 64 + 2 * 65):.0%}, sparsity 80%\n"
+
+
+def test_tables_name_every_argument_and_member():
+    cells = re.findall(r"^\| (`.*?) \|", SECTIONS["Your model"], re.MULTILINE)
+    members = dir(GST(torch.nn.Sequential(torch.nn.Linear(4, 4)), None, layers=["0"]))
+    public = {*inspect.signature(GST).parameters, *(name for name in members if not name.startswith("_"))}
+    assert set(re.findall(r"`(\w+)[`(]", " ".join(cells))) == public
