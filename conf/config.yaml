@@ -6,6 +6,7 @@ defaults:
   - sync: pulse
   - env: halfcheetah # after the groups whose option a task may choose
   - optional preset: ${env}_${algo}
+  - tune: null
   - override hydra/job_logging: disabled
 
 steps: 1_000_000
@@ -66,6 +67,9 @@ log:
 checkpoint:
   every_steps: 10_000
 
+ray:
+  address: null
+
 hydra:
   job:
     name: gst-run
@@ -80,9 +84,10 @@ hydra:
       gst-run trains reinforcement-learning policies with compressed weights.
 
         gst-run env=humanoid algo=td3 gst.block=4    train
-        gst-run -m gst.block=2,4 seed=0,1,2          sweep
+        gst-run -m gst.block=2,4 seed=0,1,2          sweep [hydra/launcher=joblib]
         gst-run resume=RUN_DIR [steps=N]             continue a run
         gst-run command=eval path=RUN_DIR_OR_POLICY  score a policy [eval.episodes=N seed=N eval.video=true]
+        gst-run command=report path=DIR              tables and plots over the runs below DIR
         gst-run command=export path=RUN_DIR          write ONNX and plain safetensors
 
       == Groups (choose with group=option) ==

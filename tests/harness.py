@@ -1,15 +1,18 @@
 """Small runs, in this process or as the real command."""
 
+import contextlib
 import csv
 import importlib.util
 import json
 import os
 import subprocess
 import sys
+import time
 from itertools import product
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import strategies as st
 from PIL import Image
@@ -129,13 +132,41 @@ def rows(folder, *, clocks=True):
         return [{key: row[key] for key in row if clocks or key not in CLOCKS} for row in csv.DictReader(file)]
 
 
-def start(*words, cwd, **options):
-    command = [str(Path(sys.executable).with_name("gst-run")), *map(str, words)]
+def start(*words, cwd, through=(), **options):
+    command = [*through, str(Path(sys.executable).with_name("gst-run")), *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, cwd=cwd, text=True, env=os.environ | {"PYTHONPATH": str(TESTS)}, **pipes | options)
+    return subprocess.Popen(
+        command, cwd=cwd, text=True, **pipes | {"env": os.environ | {"PYTHONPATH": str(TESTS)}} | options
+    )
 
 
-def gst_run(*words, cwd):
-    process = start(*words, cwd=cwd)
+def wait_for(condition, process):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def has_trained(folder, steps):
+    return (folder / "metrics.csv").exists() and any(int(row["step"]) >= steps for row in rows(folder))
+
+
+def survivors(processes):
+    """Those that are still there after a while."""
+    deadline = time.monotonic() + 60
+    while True:
+        alive = []
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(process.cmdline())
+        if not alive or time.monotonic() > deadline:
+            return alive
+        time.sleep(0.1)
+
+
+def gst_run(*words, cwd, **options):
+    process = start(*words, cwd=cwd, **options)
     out, err = process.communicate(timeout=300)
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)

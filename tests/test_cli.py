@@ -81,14 +81,6 @@ def test_runs_that_start_together_get_their_own_folders(tmp_path):
     assert len({summary(path.parent)["weights_sha256"] for path in tmp_path.rglob("summary.json")}) == 2
 
 
-def test_sweep_job_equals_the_single_run(tmp_path):
-    result = gst_run(*small("gst=dense,gst"), "-m", "hydra.sweep.dir=sweep", cwd=tmp_path)
-    assert result.returncode == 0
-    assert summary(tmp_path / "sweep" / "0")["compression_avg"] == 0
-    assert summary(tmp_path / "sweep" / "1")["weights_sha256"] == train(tmp_path / "single")["weights_sha256"]
-    assert gst_run("-m", *small("seed=1,2"), "hydra.sweep.dir=sweep", cwd=tmp_path).returncode == 2
-
-
 def test_users_yaml_may_have_a_byte_order_mark_and_crlf(tmp_path):
     (tmp_path / "mine" / "env").mkdir(parents=True)
     (tmp_path / "mine" / "env" / "toy.yaml").write_bytes(b"\xef\xbb\xbfid: toys:Constant-v0\r\nkwargs: {}\r\n")

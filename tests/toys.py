@@ -1,5 +1,8 @@
 """Tasks with known answers. `env.id=toys:NAME` finds them."""
 
+import os
+import signal
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -62,6 +65,19 @@ class Drifting(Counter):
         return observation, self.total_steps, *rest
 
 
+class Fragile(Counter):
+    """Takes its whole process down at a given step."""
+
+    def __init__(self, crash_at=None):
+        super().__init__()
+        self.crash_at = crash_at
+
+    def step(self, action):
+        if self.total_steps == self.crash_at:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(action)
+
+
 class Doors(Counter):
     """Has the choices 3, 4 and 5, and pays the one that it was given."""
 
@@ -102,6 +118,6 @@ class Unbounded(Counter):
     action_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 
 
-for task in (Counter, Constant, Nested, Drifting, Doors, Lamps, Dimmers, Switches, Unbounded):
+for task in (Counter, Constant, Nested, Drifting, Fragile, Doors, Lamps, Dimmers, Switches, Unbounded):
     gymnasium.register(f"{task.__name__}-v0", task, max_episode_steps=5, disable_env_checker=True)
 gymnasium.register("Endless-v0", Counter, disable_env_checker=True)

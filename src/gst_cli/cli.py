@@ -1,9 +1,11 @@
 """The `gst-run` command. It checks everything it can before Hydra makes a folder or PyTorch is imported."""
 
 import argparse
+import functools
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,24 +18,29 @@ from omegaconf import DictConfig
 from gst_cli import __version__
 from gst_cli.config import checks, compose, overrides
 from gst_cli.errors import InputError, Interrupted, RunError, suggest
+from gst_cli.sweep.plan import Launch, Sweep
 from gst_cli.training import folder
 from gst_cli.training.signals import StopRequest
 
-_COMMANDS = {"eval": "evaluate", "export": "export"}
+_COMMANDS = {"eval": "evaluate", "export": "export", "report": "report"}
 
 
-@hydra.main(config_path=str(compose.CONF_DIR), config_name="config", version_base=compose.HYDRA_VERSION)
-def _job(composed: DictConfig) -> float:
+def _run(composed: DictConfig) -> float:
     config, directory = compose.to_config(composed), Path(HydraConfig.get().runtime.output_dir)
     with folder.lock(directory), StopRequest() as stop:
         from gst_cli.training import run
 
-        try:
-            return run.train(config, directory, stop)
-        except (InputError, RunError) as error:
-            if HydraConfig.get().mode == RunMode.MULTIRUN:  # Hydra runs the other jobs, and then names this one
-                raise
-            _fail(error)
+        return run.train(config, directory, stop)
+
+
+def _hand_to_hydra(flags: list[str], task: Callable[[DictConfig], float], words: list[str]) -> None:
+    @hydra.main(config_path=str(compose.CONF_DIR), config_name="config", version_base=compose.HYDRA_VERSION)
+    def job(composed: DictConfig) -> float:
+        return task(composed)
+
+    sys.argv[1:] = [*words, *flags]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra would catch a job's error and exit by itself
+    job()
 
 
 def _fail(error: Exception) -> NoReturn:
@@ -45,23 +52,23 @@ def _refuse(message: str) -> NoReturn:
     raise InputError(f"{message}; gst-run --help lists what works")
 
 
-def _prepare_training(args: argparse.Namespace) -> list[str]:
-    """Check every job and claim the output folder. Gives the overrides for Hydra."""
+def _train(args: argparse.Namespace, launch: Launch) -> None:
+    """Check every job and claim the output folder before Hydra is let in."""
     composer = compose.Composer(args.config_name or "config", args.config_dir)
     parsed = composer.with_algorithm(composer.tidy(args.overrides))
     words = [str(override.input_line) for override in parsed]
     sweep = args.multirun or "hydra.mode=MULTIRUN" in words
     composed = composer.compose(words, sweep=sweep)
     if args.cfg or args.info:
-        return words
-    sweep = sweep or composed.hydra.mode == RunMode.MULTIRUN
-    directory = compose.output_dir(composed, sweep=sweep)
-    configs = composer.jobs(parsed, composed) if sweep else [compose.to_config(composed)]
-    for config in configs:
+        launch(_run, words)
+    elif sweep or composed.hydra.mode == RunMode.MULTIRUN:
+        Sweep(composer, parsed, composed).run(launch)
+    else:
+        config, directory = compose.to_config(composed), compose.output_dir(composed, sweep=False)
         checks.check_feasible(config)
-    folder.claim(directory, None if sweep else configs[0])
-    # The name may hold the time, so Hydra is given the very folder that was claimed.
-    return [*words, str(overrides.parse(f"hydra.{'sweep' if sweep else 'run'}.dir={directory}").input_line)]
+        folder.claim(directory, config)
+        # The name may hold the time, so Hydra is given the very folder that was claimed.
+        launch(_run, [*words, str(overrides.parse(f"hydra.run.dir={directory}").input_line)])
 
 
 def _take_command(args: argparse.Namespace) -> str | None:
@@ -88,18 +95,15 @@ def _dispatch(argv: list[str]) -> None:
     compose.register_resolvers()
     flags = [word for word in argv if word not in args.overrides]
     command = _take_command(args)
+    launch = functools.partial(_hand_to_hydra, flags)
     if args.help or args.hydra_help or args.shell_completion:
-        argv = flags if command else [*args.overrides, *flags]
+        launch(_run, [] if command else args.overrides)
     elif command and flags:
         raise InputError(f"{flags[0]} is only for starting a run or a sweep")
     elif command:
         importlib.import_module(f"gst_cli.commands.{command}").main(args.overrides)
-        return
     else:
-        argv = [*_prepare_training(args), *flags]
-    sys.argv[1:] = argv
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra would catch a job's error and exit by itself
-    _job()
+        _train(args, launch)
 
 
 def main() -> None:

@@ -66,6 +66,18 @@ def test_large_layers_of_the_nature_cnn_are_transformed_and_counted_so():
     assert [cost.multiply_adds for cost in costs] == [first + tied / 2 + last, first + tied + last]
 
 
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_stacked_frames_give_the_same_outputs_as_bytes_as_floats_and_transposed(channels):
+    frames = np.random.default_rng(0).integers(0, 256, (2, channels, 37, 41), np.uint8)
+    first, last = (
+        ConvNet("nature", shape, (3,), generator=torch.Generator().manual_seed(0))
+        for shape in ((channels, 37, 41), (37, 41, channels))
+    )
+    outputs = first.infer(frames.reshape(2, -1))
+    np.testing.assert_allclose(first.infer(frames.reshape(2, -1).astype(np.float32)), outputs, atol=1e-6)
+    np.testing.assert_allclose(last.infer(np.moveaxis(frames, 1, -1).reshape(2, -1)), outputs, atol=1e-6)
+
+
 def learn(trainee, steps):
     random = torch.Generator().manual_seed(steps)
     for _ in range(steps):

@@ -15,7 +15,7 @@ from gst_cli.files import DamagedFileError
 from gst_cli.training import folder
 from gst_cli.training.signals import StopRequest
 
-_MAY_CHANGE = (
+MAY_CHANGE = (
     "steps",
     "eval.episodes",
     "eval.every_steps",
@@ -23,11 +23,12 @@ _MAY_CHANGE = (
     "checkpoint.every_steps",
     "sync.max_attempts",
     "env.data_dir",
+    "ray.address",
 )
 _GROUP_KEYS = {"env": "env.id", "algo": "algo.name", "gst": "gst.method", "sync": "sync.mode"}
 
 
-def _saved_config(directory: Path) -> Config:
+def saved_config(directory: Path) -> Config:
     """Every manifest repeats the config, in case its own file is damaged."""
     checkpoints = directory / folder.CHECKPOINT
     try:
@@ -48,6 +49,16 @@ def _value(config: Config, key: str) -> Any:
     for name in key.split("."):
         value = value.get(name)
     return value
+
+
+def differences(saved: Config, wanted: Config) -> dict[str, Any]:
+    """The wanted value of each key that differs."""
+    if saved.algo.name != wanted.algo.name:
+        return {"algo.name": wanted.algo.name}
+    old, new = (checks.flatten(dataclasses.asdict(config)) for config in (saved, wanted))
+    if wanted.gst.prune.schedule == "cubic":  # lengthening a run fixes the ends of its timetable
+        new |= {key: old[key] for key in ("gst.prune.start_step", "gst.prune.end_step") if new[key] is None}
+    return {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}
 
 
 def _updated(config: Config, changes: dict[str, Any]) -> Config:
@@ -71,13 +82,13 @@ def _require_unchanged(saved: Config, word: str, value: Any) -> None:
     if asked != _value(saved, key):
         raise InputError(
             f"{word}={value} would change the experiment, which has {key}={_value(saved, key)}; "
-            f"resume may change only {', '.join(_MAY_CHANGE)}"
+            f"resume may change only {', '.join(MAY_CHANGE)}"
         )
 
 
 def apply_overrides(saved: Config, given: dict[str, Any]) -> Config:
     """A key that would change the experiment may only repeat its saved value."""
-    changes = {key: value for key, value in given.items() if key in _MAY_CHANGE}
+    changes = {key: value for key, value in given.items() if key in MAY_CHANGE}
     for word in given:
         if word not in changes:
             _require_unchanged(saved, word, given[word])
@@ -95,7 +106,7 @@ def main(words: Sequence[str]) -> None:
     if not (directory / folder.CHECKPOINT).is_dir():
         raise InputError(f"resume={directory} is not a run's folder: it has no {folder.CHECKPOINT}/ in it")
     with folder.lock(directory):
-        config = apply_overrides(_saved_config(directory), given)
+        config = apply_overrides(saved_config(directory), given)
         checks.check_feasible(config)
         with StopRequest() as stop:
             from gst_cli.training import run

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gst_cli.compress.fast.pixels import channels_last
 from gst_cli.compress.layers import TiedConv2d, TiedLayer, TiedLinear, tied_layers
 from gst_cli.compress.mlp import AutogradPullback, Coverage, Pullback
 from gst_cli.compress.structures import DENSE, Structure
@@ -172,16 +173,17 @@ class ConvNet(nn.Sequential):
         like, (mean, deviation) = self.layers[0].values, PIXELS[self.kind]
         if pixels.ndim != 2 or not len(pixels) or pixels.shape[1] != math.prod(self.image_shape):
             raise ValueError(f"expected one or more rows of {math.prod(self.image_shape)} pixels, got {pixels.shape}")
-        images = (
-            torch.from_numpy(np.require(pixels, requirements=("C", "W"))).to(like.device).view(-1, *self.image_shape)
-        )
+        pixels = np.require(pixels, requirements=("C", "W"))
+        if self._fast_path and like.is_cpu and pixels.dtype == np.uint8 and self._axes[0] == 0 and len(mean) == 1:
+            channels, *sides = self.image_shape  # stacked frames, which PyTorch is slow to transpose
+            return torch.from_numpy(channels_last(pixels, channels)).view(-1, *sides, channels).movedim(-1, 1).to(like)
+        images = torch.from_numpy(pixels).to(like.device).view(-1, *self.image_shape)
         images = images.permute(0, *(axis + 1 for axis in self._axes))
         images = images.to(like.dtype, memory_format=torch.channels_last, copy=True)
         if len(mean) == 1:
             return images.mul_(1 / 255)
-        return images.sub_(255 * like.new_tensor(mean)[:, None, None]).div_(
-            255 * like.new_tensor(deviation)[:, None, None]
-        )
+        shift, scale = 255 * like.new_tensor([mean, deviation])[..., None, None]
+        return images.sub_(shift).div_(scale)
 
     @torch.no_grad()
     def infer(self, pixels: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Turn plain values into a Config, refusing whatever cannot work before any work starts."""
 
 import dataclasses
+import importlib.util
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ from gst_cli.config.schema import (
     TD3Config,
 )
 from gst_cli.envs import arithmetic, atari, control
-from gst_cli.errors import InputError, suggest
+from gst_cli.errors import InputError, require, suggest
 from gst_cli.images import data as images
 
 Schema = TypeVar("Schema")
@@ -35,6 +36,14 @@ def keys(section: Any = Config, prefix: str = "") -> Iterator[str]:
         for inner in _ALGORITHMS.values() if field.name == "algo" else [field.type]:
             if dataclasses.is_dataclass(inner):
                 yield from keys(inner, f"{prefix}{field.name}.")
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config's plain values, by dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
 
 
 def unknown_key(key: str) -> InputError:
@@ -74,6 +83,8 @@ def parse(values: Mapping[str, Any]) -> Config:
         raise InputError(f"gst={gst.method} cannot compress a language model's layers; use gst=dense")
     if isinstance(config.algo, TD3Config) and config.algo.buffer_size < 2 * config.workers:
         raise InputError(f"algo.buffer_size={config.algo.buffer_size} must be at least twice workers={config.workers}")
+    if config.runtime == "ray" and config.sync.mode == "none" and config.algo.name != "supervised":
+        raise InputError("runtime=ray needs a sync, since its workers cannot see the learner's weights; use sync=pulse")
     if config.sync.mode == "adaptive" and config.sync.link.mbit_per_s is None:
         raise InputError("sync=adaptive fits its messages to the link, so it needs sync.link.mbit_per_s")
     start, end = config.pruning_steps
@@ -126,6 +137,8 @@ def check_feasible(config: Config) -> None:
             raise InputError(f"algo=td3 has no convolutions for the images that {env.id} shows; use algo=ppo or a2c")
         else:
             memory.check_td3(config, algo, spaces)
+    if config.runtime == "ray" and importlib.util.find_spec("ray") is None:
+        require("ray", "runtime=ray")
     if config.device != "cpu":
         _check_cuda(config.device)
 
@@ -155,6 +168,8 @@ def notices(config: Config) -> Iterator[str]:
         yield f"gst.prune.every_steps={gst.prune.every_steps} leaves little or no pruning within steps={config.steps}"
     if isinstance(config.algo, OnPolicyConfig) and config.algo.normalize_rewards and atari.is_game(config.env.id):
         yield f"these are not the usual settings for Atari, which env=breakout env.id={config.env.id} gives"
+    if config.ray.address and config.runtime != "ray":
+        yield f"runtime={config.runtime} ignores ray.address"
     if config.env.data_dir and config.algo.name != "supervised":
         yield f"{config.env.id} reads no images, so it ignores env.data_dir"
     if config.sync.mode == "none" and any(dataclasses.astuple(config.sync.link)):

@@ -24,12 +24,17 @@ from omegaconf.errors import OmegaConfBaseException
 from gst_cli.config import checks, overrides
 from gst_cli.config.schema import Config
 from gst_cli.envs import control
-from gst_cli.errors import InputError, suggest
+from gst_cli.errors import InputError, require, suggest
 from gst_cli.files import home_path
 
 HYDRA_VERSION = "1.3"
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+_PLUGINS = {
+    "hydra/launcher=ray": "hydra-ray-launcher",
+    "hydra/launcher=submitit": "hydra-submitit-launcher",
+    "hydra/sweeper=optuna": "hydra-optuna-sweeper",
+}
 _UNREADABLE = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError)
 
 
@@ -77,6 +82,8 @@ class Composer:
             )
         self._loader = ConfigLoaderImpl(search_path)
         self._config_name = config_name
+        self._ppo_needed: dict[tuple[str, ...], bool] = {}
+        self.source = config_name, user_dir
 
     def tidy(self, words: Sequence[str]) -> list[Override]:
         """Parse overrides, and spell each group's option as its file does."""
@@ -87,14 +94,16 @@ class Composer:
         of_task = [override for override in parsed if override.key_or_group.partition(".")[0] == "env"]
         if not of_task or any(override.key_or_group == "algo" for override in parsed):
             return parsed
-        for words in self._grid(of_task):
-            composed = self.compose(words)
-            if composed.hydra.runtime.choices.get("algo") != "td3":
-                return parsed
-            env = checks.parse_task(_plain(composed)["env"])
-            if control.suits_td3(env.id, env.options):
-                return parsed
-        return [*parsed, overrides.parse("algo=ppo")]
+        tasks = self._grid([override for override in of_task if not override.is_interval_sweep()])
+        return [*parsed, overrides.parse("algo=ppo")] if all(map(self._needs_ppo, tasks)) else parsed
+
+    def _needs_ppo(self, words: Sequence[str]) -> bool:
+        if (key := tuple(words)) not in self._ppo_needed:
+            composed, self._ppo_needed[key] = self.compose(words), False
+            if composed.hydra.runtime.choices.get("algo") == "td3":
+                env = checks.parse_task(_plain(composed)["env"])
+                self._ppo_needed[key] = not control.suits_td3(env.id, env.options)
+        return self._ppo_needed[key]
 
     def _grid(self, parsed: list[Override]) -> Iterator[Sequence[str]]:
         for override in parsed:
@@ -115,6 +124,8 @@ class Composer:
         chosen = []
         for given in override.sweep_string_iterator() if override.is_sweep_override() else [str(value)]:
             if (option := by_case.get(given) or by_case.get(given.lower())) is None:
+                if plugin := _PLUGINS.get(f"{group}={given.partition('_')[0]}"):
+                    require(f"hydra_plugins.{plugin.replace('-', '_')}", f"{group}={given}", plugin)
                 advice = (
                     f" (for any Gymnasium task: env=gym env.id={given})" if group == "env" and "-v" in given else ""
                 )
@@ -134,6 +145,8 @@ class Composer:
         return composed
 
     def _explain(self, error: BaseException, words: Sequence[str]) -> InputError:
+        if "Could not find 'hydra/sweeper/optuna'" in str(error):
+            require("hydra_plugins.hydra_optuna_sweeper", "tuning", "hydra-optuna-sweeper")
         for override in map(overrides.parse, words):
             key = override.key_or_group
             if f"Could not override '{key}'" in str(error) and not key.startswith("hydra"):
@@ -144,16 +157,24 @@ class Composer:
                 return InputError(f"{override.input_line} has several values; add -m to sweep them, or [ ] for a list")
         return _unreadable(error)
 
-    def jobs(self, parsed: Sequence[Override], composed: DictConfig) -> list[Config]:
-        """The config of every job of a grid sweep."""
+    def jobs(self, parsed: Sequence[Override], composed: DictConfig) -> dict[Path, Config]:
+        """The config of every job of a grid sweep, by its folder."""
         listed = [f"{key}={value}" for key, value in (composed.hydra.sweeper.get("params") or {}).items()]
         configs: dict[Path, Config] = {}
         for number, words in enumerate(self._grid([*self.tidy(listed), *parsed])):
-            job = self.compose(words, numbered=number)
+            own = [str(override.input_line) for override in self.with_algorithm(list(map(overrides.parse, words)))]
+            job = self.compose(own, numbered=number)
             config, subdir = to_config(job), _resolved_path(job.hydra.sweep, "subdir")
             if configs.setdefault(subdir, config) is not config:
                 raise InputError(f"two jobs would share the folder {subdir}; give each its own hydra.sweep.subdir")
-        return list(configs.values())
+        return configs
+
+    def first_trial(self, parsed: Sequence[Override]) -> Config:
+        """Stands for the jobs that a sweeper will choose: each choice at its first value, each range at its default."""
+        lines = [str(override.input_line) for override in parsed if not override.is_sweep_override()]
+        for override in filter(Override.is_choice_sweep, parsed):
+            lines.append(f"{override.get_key_element()}={next(iter(override.sweep_string_iterator()))}")
+        return to_config(self.compose(lines))
 
 
 def _resolved_path(section: DictConfig, key: str) -> Path:

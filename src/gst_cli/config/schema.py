@@ -251,13 +251,18 @@ class CheckpointConfig:
 
 
 @dataclass(frozen=True, config=_STRICT)
+class RayConfig:
+    address: Annotated[str, Field(min_length=1)] | None = None
+
+
+@dataclass(frozen=True, config=_STRICT)
 class Config:
     steps: Count
     seed: Whole
     threads: Annotated[int, Field(ge=1, le=1024), _NUMBER]
     device: Annotated[str, BeforeValidator(_lower), AfterValidator(_device)]
     fast_path: bool
-    runtime: Annotated[str, _one_of("local")]
+    runtime: Annotated[str, _one_of("local", "ray")]
     workers: Annotated[int, Field(ge=1, le=4096), _NUMBER]
     env: EnvConfig
     algo: Annotated[TD3Config | A2CConfig | PPOConfig | SupervisedConfig | GRPOConfig, Field(discriminator="name")]
@@ -266,6 +271,7 @@ class Config:
     eval: EvalConfig
     log: LogConfig
     checkpoint: CheckpointConfig
+    ray: RayConfig = RayConfig()
 
     @property
     def warmup_steps(self) -> int:
@@ -277,6 +283,13 @@ class Config:
         if isinstance(self.algo, OnPolicyConfig):
             return self.algo.rollout_steps * self.algo.envs * self.workers
         return self.algo.policy_delay if isinstance(self.algo, TD3Config) else 1
+
+    @property
+    def rounds_ahead(self) -> int:
+        """How far workers in processes of their own run ahead of the learner: enough to act through one update."""
+        if self.sync.blocking and not isinstance(self.algo, SupervisedConfig):  # whose batches need no weights
+            return 0
+        return self.algo.rollout_steps if isinstance(self.algo, OnPolicyConfig) else 1
 
     @property
     def budget_bytes(self) -> float:

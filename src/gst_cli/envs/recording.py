@@ -17,19 +17,19 @@ MAX_STEPS = 100_000  # a longer episode is not recorded, so that memory stays bo
 
 class RecordedTask:
     def __init__(self, task: ControlTask) -> None:
-        self._task = task
+        self.task = task
         self._seed: int | None = None
         self._actions: list[np.ndarray] = []
         self._digest = xxhash.xxh3_128()  # of all that the task has answered in this episode
         self.observation: np.ndarray | None = None  # None between episodes
 
     def reset(self, seed: int) -> np.ndarray:
-        self.observation = self._task.reset(seed)
+        self.observation = self.task.reset(seed)
         self._seed, self._actions, self._digest = seed, [], xxhash.xxh3_128(self.observation.data)
         return self.observation
 
     def step(self, action: np.ndarray) -> Outcome:
-        outcome = self._task.step(action)
+        outcome = self.task.step(action)
         if len(self._actions) < MAX_STEPS:
             self._actions.append(action)
         self._digest.update(outcome.observation.data)
@@ -38,7 +38,7 @@ class RecordedTask:
         return outcome
 
     def record(self) -> dict[str, Any]:
-        actions = np.array(self._actions, np.int64 if self._task.spaces.discrete else np.float32)
+        actions = np.array(self._actions, np.int64 if self.task.spaces.discrete else np.float32)
         return {"seed": self._seed, "actions": torch.from_numpy(actions), "digest": self._digest.hexdigest()}
 
     def restore(self, record: dict[str, Any]) -> bool:
@@ -52,5 +52,8 @@ class RecordedTask:
             self.step(action)
         if self._digest.hexdigest() == record["digest"]:
             return True
-        self._seed, self._actions, self.observation = None, [], None
+        self.abandon()
         return False
+
+    def abandon(self) -> None:
+        self._seed, self._actions, self.observation = None, [], None

@@ -189,6 +189,11 @@ class Receiver:
         self._early = {number: early for number, early in self._early.items() if number > self.version}
         return wire.seal(Kind.ACKNOWLEDGEMENT, [wire.varint(self.version)])
 
+    def catch_up(self) -> list[bytes]:
+        """The updates that bring a new receiver to where this one is: an anchor, and the patches that came early."""
+        anchor = {self.version: snapshot.encode(self._bits, self.description)} if self.version != NO_VERSION else {}
+        return [_update(version, message) for version, message in (anchor | self._early).items()]
+
     def _apply(self, reader: Reader) -> None:
         try:
             (quantized if reader.kind is Kind.QUANTIZED else patch).apply(self._bits, reader)

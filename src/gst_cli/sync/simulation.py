@@ -7,6 +7,7 @@ began. The next begins when that one is acknowledged or times out, so a slow lin
 import dataclasses
 import heapq
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +53,7 @@ class Simulation:
         self.publisher = publisher
         self.receivers = [Receiver() for _ in range(workers)]
         self.totals = Totals()
+        self.on_arrival: Callable[[int, bytes], None] | None = None  # of an update that reaches a worker whole
         self._settings = link
         self._max_attempts = max_attempts
         self._generator = generator
@@ -116,6 +118,8 @@ class Simulation:
                     self._note(self._peers[worker], read_acknowledgement(message))
                 else:
                     self._send(worker, self.receivers[worker].receive(message), upwards=True)
+                    if self.on_arrival:
+                        self.on_arrival(worker, message)
             except PatchError:
                 self.totals.rejected += 1
         else:

@@ -1,5 +1,6 @@
 """A classifier on an image data set, as a run's setup."""
 
+import functools
 from typing import Any
 
 from gst_cli.algos.base import Learner, Losses
@@ -13,18 +14,19 @@ from gst_cli.spaces import Spaces
 from gst_cli.training.compression import coverage
 from gst_cli.training.evaluation import accuracy
 from gst_cli.training.progress import Progress
-from gst_cli.training.setup import policy_bytes
-from gst_cli.training.workers import ActingCopy, Workers
+from gst_cli.training.setup import hire, policy_bytes
+from gst_cli.training.workers import ActingCopy
 
 
 class Loader(ActingCopy):
     """Reads every `workers`-th batch. Its copy of the network is the one that is evaluated and saved."""
 
-    def __init__(self, number: int, data: ImageData, batch_size: int, config: Config) -> None:
+    def __init__(self, config: Config, number: int, data: ImageData | None = None) -> None:
         super().__init__(config.fast_path)
+        assert isinstance(config.algo, SupervisedConfig)
         self._number = self._batch = number
-        self._data = data
-        self._batch_size = batch_size
+        self._data = data or ImageData(config.env.id, config.env.data_dir)
+        self._batch_size = config.algo.batch_size
         self._config = config
 
     def collect(self) -> list[Examples]:
@@ -61,8 +63,8 @@ class ClassifierSetup:
         self.learner: Learner = Supervised(
             algo, self._spaces, coverage(config.gst), config.seed, device=config.device, fast_path=config.fast_path
         )
-        members = [Loader(number, data, algo.batch_size, config) for number in range(config.workers)]
-        self.workers = Workers(members, Examples)
+        build = functools.partial(Loader, data=data if config.runtime == "local" else None)
+        self.workers = hire(config, build, Examples, ActingCopy(config.fast_path))
 
     def evaluate(self) -> list[float]:
         return [accuracy(self.workers.members[0].actor, self._data, self._config.eval.episodes)]

@@ -1,6 +1,5 @@
 """TD3, A2C or PPO on a Gymnasium task, as a run's setup."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from gst_cli.algos.base import Learner, Transition
 from gst_cli.algos.ppo import PPO
 from gst_cli.algos.td3 import TD3, TD3Explorer
 from gst_cli.checkpoint.pieces import Ring
-from gst_cli.config.schema import A2CConfig, Config, PPOConfig, TD3Config
+from gst_cli.config.schema import A2CConfig, Config, OnPolicyConfig, PPOConfig, TD3Config
 from gst_cli.envs.control import ControlTask
 from gst_cli.envs.recording import RecordedTask
 from gst_cli.errors import notify
@@ -20,20 +19,22 @@ from gst_cli.policy import file as policy_file
 from gst_cli.seeding import Source
 from gst_cli.training.compression import coverage
 from gst_cli.training.evaluation import play
-from gst_cli.training.setup import policy_bytes
-from gst_cli.training.workers import ActingCopy, Workers
+from gst_cli.training.setup import hire, policy_bytes
+from gst_cli.training.workers import ActingCopy
 
 
 class ControlWorker(ActingCopy):
     """Steps its environments side by side, with one pass of the network for all of them."""
 
-    def __init__(
-        self, number: int, tasks: Sequence[ControlTask], explorer: TD3Explorer | Sampler, config: Config
-    ) -> None:
+    def __init__(self, config: Config, number: int) -> None:
         super().__init__(config.fast_path)
-        self._first_stream = number * len(tasks)
-        self._tasks = [RecordedTask(task) for task in tasks]
-        self._explorer = explorer
+        algo = config.algo
+        envs = algo.envs if isinstance(algo, OnPolicyConfig) else 1
+        self._first_stream = number * envs
+        self._tasks = [RecordedTask(ControlTask(config.env.id, config.env.options)) for _ in range(envs)]
+        self._explorer: TD3Explorer | Sampler = Sampler(config.seed, number)
+        if isinstance(algo, TD3Config):
+            self._explorer = TD3Explorer(algo, self._tasks[0].task.spaces, config.seed, number, config.workers)
         self._seeds = seeding.generator(config.seed, Source.ENVIRONMENT, number)
 
     def collect(self) -> list[Transition]:
@@ -52,6 +53,15 @@ class ControlWorker(ActingCopy):
                 Transition(*step, log_probs[n], learning_reward, life_lost) if log_probs else Transition(*step)
             )
         return transitions
+
+    def abandon_episodes(self) -> None:
+        for task in self._tasks:
+            task.abandon()
+        self.episodes_restarted += len(self._tasks)
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.task.close()
 
     def state_dict(self) -> dict[str, Any]:
         first, *others = (task.record() for task in self._tasks)
@@ -82,29 +92,23 @@ class ControlSetup:
 
     def __init__(self, config: Config, algo: TD3Config | A2CConfig | PPOConfig) -> None:
         self._config = config
-        envs, numbers = 1 if isinstance(algo, TD3Config) else algo.envs, range(config.workers)
-        self._tasks = [ControlTask(config.env.id, config.env.options) for _ in range(config.workers * envs + 1)]
-        self.spaces = self._tasks[-1].spaces
+        self._evaluation_task = ControlTask(config.env.id, config.env.options)
+        self.spaces = self._evaluation_task.spaces
         given: tuple[Any, ...] = self.spaces, coverage(config.gst), config.seed
         options: dict[str, Any] = {"device": config.device, "fast_path": config.fast_path}
-        explorers: Sequence[TD3Explorer | Sampler]
         if isinstance(algo, TD3Config):
             self.learner = td3 = TD3(algo, *given, **options)
             self.ring = td3.replay
-            explorers = [TD3Explorer(algo, self.spaces, config.seed, number, config.workers) for number in numbers]
         else:
             options["workers"] = config.workers
             self.learner = A2C(algo, *given, **options) if isinstance(algo, A2CConfig) else PPO(algo, *given, **options)
-            explorers = [Sampler(config.seed, number) for number in numbers]
-        members = [ControlWorker(n, self._tasks[n * envs : (n + 1) * envs], explorers[n], config) for n in numbers]
-        self.workers = Workers(members, Transition)
+        self.workers = hire(config, ControlWorker, Transition, ActingCopy(config.fast_path))
 
     def evaluate(self) -> list[float]:
-        return play(self.workers.members[0].actor, self._tasks[-1], self._config.eval.episodes, self._config.seed)
+        return play(self.workers.members[0].actor, self._evaluation_task, self._config.eval.episodes, self._config.seed)
 
     def encode_policy(self, step: int) -> bytes:
         return policy_bytes(self._config, self.workers.members[0].actor, self.spaces, step)
 
     def close(self) -> None:
-        for task in self._tasks:
-            task.close()
+        self._evaluation_task.close()

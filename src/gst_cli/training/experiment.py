@@ -60,4 +60,5 @@ class Experiment:
         return f"{self.config.env.id}, {name}, {method}, seed {self.config.seed}"
 
     def close(self) -> None:
+        self.workers.close()
         self.setup.close()

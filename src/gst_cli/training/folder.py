@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -29,7 +31,6 @@ _TRACES = (
     "policy.gst",
     "policy.safetensors",
     f"{CHECKPOINT}/{documents.CONFIG}",
-    _SWEEP,
 )
 
 
@@ -46,22 +47,46 @@ def lock(directory: Path) -> Iterator[None]:
         yield
 
 
-def claim(directory: Path, config: Config | None) -> None:
-    """Make a folder ours, for the run with this config or for a sweep. From here on a run can be resumed."""
-    key = f"hydra.{'run' if config else 'sweep'}.dir"
+def _make(directory: Path, key: str) -> None:
     try:
         directory.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{key}={directory} cannot be made: {error.strerror}") from error
+
+
+def _refuse_if_any(directory: Path, names: Iterable[str], key: str) -> None:
+    if any((directory / name).exists() for name in names):
+        advice = f", or continue it with resume={directory}" if (directory / CHECKPOINT).is_dir() else ""
+        raise InputError(f"{directory} already holds a run; choose another {key}{advice}")
+
+
+def claim(directory: Path, config: Config) -> None:
+    """Make a folder ours, for the run with this config. From here on the run can be resumed."""
+    _make(directory, "hydra.run.dir")
     with lock(directory):
-        holds_jobs = not config and any(directory.glob(f"*/{HYDRA}"))
-        if holds_jobs or any((directory / name).exists() for name in _TRACES):
-            advice = f", or continue it with resume={directory}" if (directory / CHECKPOINT).is_dir() else ""
-            raise InputError(f"{directory} already holds a run; choose another {key}{advice}")
-        if config:
-            save_config(directory, config)
-        else:
-            (directory / _SWEEP).touch()
+        _refuse_if_any(directory, (*_TRACES, _SWEEP), "hydra.run.dir")
+        save_config(directory, config)
+
+
+@contextlib.contextmanager
+def claim_sweep(directory: Path) -> Iterator[None]:
+    """Hold a folder for a sweep. It may be that of an earlier one."""
+    _make(directory, "hydra.sweep.dir")
+    with lock(directory):
+        _refuse_if_any(directory, _TRACES, "hydra.sweep.dir")
+        yield
+
+
+def holds_run(directory: Path) -> bool:
+    return (directory / CHECKPOINT / documents.CONFIG).exists()
+
+
+def read_summary(directory: Path) -> dict[str, Any]:
+    """Empty if the run has not ended, or its summary cannot be read."""
+    with contextlib.suppress(OSError, ValueError):
+        if isinstance(summary := json.loads((directory / SUMMARY).read_bytes()), dict):
+            return summary
+    return {}
 
 
 def save_config(directory: Path, config: Config) -> None:

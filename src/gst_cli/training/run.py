@@ -48,7 +48,8 @@ def _resume(experiment: Experiment, directory: Path) -> None:
     """Nothing in the folder changes until a checkpoint has loaded."""
     if (step := experiment.progress.step) > experiment.config.steps:
         raise InputError(f"the checkpoint is of step {step}, past steps={experiment.config.steps}; give a larger steps")
-    display.say(f"resuming from step {step:,}")
+    if step:
+        display.say(f"resuming from step {step:,}")
     folder.remove_drafts(directory)
     (directory / folder.SUMMARY).unlink(missing_ok=True)  # it speaks of an end that no longer is one
 

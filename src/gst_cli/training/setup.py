@@ -1,16 +1,18 @@
 """What a run needs from a kind of task and its algorithm."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
 
-from gst_cli.algos.base import Learner
+from gst_cli.algos.base import Experience, Learner
 from gst_cli.checkpoint.pieces import Ring
 from gst_cli.config.schema import Config, SyncConfig
 from gst_cli.policy import file as policy_file
 from gst_cli.policy.actor import Actor
 from gst_cli.spaces import Spaces
-from gst_cli.training.workers import Workers
+from gst_cli.training.remote import Build, RayWorkers
+from gst_cli.training.workers import ActingCopy, Workers
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
@@ -28,6 +30,13 @@ class Setup(Protocol):
         """The first worker's policy, as the file `policy_name`."""
 
     def close(self) -> None: ...
+
+
+def hire(config: Config, build: Build, rebuild: Callable[..., Experience], copy: ActingCopy) -> Workers:
+    """The workers, here or on Ray. In the second case `copy` holds the first one's weights here."""
+    if config.runtime == "ray":
+        return RayWorkers(config, build, rebuild, copy)
+    return Workers([build(config, number) for number in range(config.workers)], rebuild)
 
 
 def policy_bytes(config: Config, actor: Actor, spaces: Spaces, step: int, classes: tuple[str, ...] = ()) -> bytes:

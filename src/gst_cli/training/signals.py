@@ -2,13 +2,15 @@
 
 import signal
 import threading
+from collections.abc import Callable
 from typing import Any
 
 
 class StopRequest:
     """A second Ctrl-C stops at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_signal: Callable[[], object] = lambda: None) -> None:
+        self._on_signal = on_signal
         self.signal: int | None = None
         self._previous: dict[int, Any] = {}
 
@@ -28,3 +30,4 @@ class StopRequest:
         if self.signal == number == signal.SIGINT:
             raise KeyboardInterrupt
         self.signal = number
+        self._on_signal()

@@ -32,6 +32,7 @@ def weights_sha256(learner: Learner) -> str:
 def _extra_dependencies(config: Config) -> list[str]:
     uses = {
         "transformers": config.algo.name == "grpo",
+        "ray": config.runtime == "ray",
         "pillow": config.algo.name == "supervised",
         "ale-py": atari.is_game(config.env.id),
         "gfootball": football.is_scenario(config.env.id),
@@ -54,9 +55,8 @@ def summarise(experiment: Experiment, status: str, error: str | None) -> dict[st
         **{name: row[name] for name in ("compression_avg", "compression_actor", "compression_with_masks")},
         **{name: row[name] for name in ("sparsity", "block", "episodes", "steps_per_second", "wall_seconds")},
         **experiment.syncing.summary(),
-        **experiment.workers.metrics(),
+        **experiment.workers.summary(),
         "checkpoint_seconds": round(experiment.progress.checkpoint_seconds, 3),
-        "episodes_restarted": sum(worker.episodes_restarted for worker in experiment.workers.members),
         "phase_shift_step": experiment.compression.shift_step,
         "covered_share": census.covered_share,
         "parameters_dense": census.dense,

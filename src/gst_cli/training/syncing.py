@@ -42,6 +42,8 @@ class Syncing:
         self._warmup_steps = config.warmup_steps
         self._learner = learner
         self._workers = workers.members
+        self._acted_on = workers.versions_acted_on
+        workers.listen_to(self.simulation)
         self._compression = compression
         dense_values = accounting.census([learner.actor]).dense + sum(weights[name].numel() for name in statistics)
         self._traffic = Traffic(list(weights), dense_values)
@@ -71,7 +73,9 @@ class Syncing:
             self.simulation.measure_from_now()
             return
         self._steps += 1
-        self._versions_behind += sum(self.simulation.publisher.version - version for version in self._adopted)
+        self._versions_behind += sum(
+            self.simulation.publisher.version - version for version in self._acted_on(self._adopted)
+        )
 
     def _exchange(self, step: int, compute_seconds: float, *, publish: bool, blocking: bool) -> None:
         try:

@@ -18,6 +18,7 @@ from gst_cli.config.schema import Config, GRPOConfig
 from gst_cli.envs import arithmetic
 from gst_cli.envs.arithmetic import Problem
 from gst_cli.seeding import Source
+from gst_cli.training.remote import RayWorkers
 from gst_cli.training.setup import acting_dtype
 from gst_cli.training.workers import Workers
 
@@ -56,11 +57,26 @@ class TextWorker:
         samples = self.attempt([problem for problem in problems for _ in range(group)], self._sampling)
         return [samples._replace(rewards=samples.rewards.reshape(-1, group))]
 
+    def abandon_episodes(self) -> None:
+        """Each lasts one step."""
+
+    def close(self) -> None:
+        """Nothing is open."""
+
     def state_dict(self) -> dict[str, Any]:
         return {"problems": self._problems.bit_generator.state, "sampling": self._sampling.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._problems.bit_generator.state, self._sampling.bit_generator.state = state["problems"], state["sampling"]
+
+
+def _load_worker(config: Config, number: int) -> TextWorker:
+    """In a process of its own."""
+    algo = config.algo
+    assert isinstance(algo, GRPOConfig)
+    return TextWorker(
+        number, language.load_model(algo.model), language.load("AutoTokenizer", algo.model), algo, config.seed
+    )
 
 
 class TextSetup:
@@ -73,9 +89,12 @@ class TextSetup:
         tokenizer, master = language.load("AutoTokenizer", algo.model), self.learner.actor
         if algo.dither and acting_dtype(config.sync) == torch.bfloat16:
             language.dither(master, seeding.generator(config.seed, Source.INITIALISATION))
-        models = [master if config.sync.mode == "none" else copy.deepcopy(master) for _ in range(config.workers)]
+        here = config.workers if config.runtime == "local" else 1
+        models = [master if config.sync.mode == "none" else copy.deepcopy(master) for _ in range(here)]
         self._members = [TextWorker(number, model, tokenizer, algo, config.seed) for number, model in enumerate(models)]
         self.workers = Workers(self._members, Samples)
+        if config.runtime == "ray":
+            self.workers = RayWorkers(config, _load_worker, Samples, self._members[0])
 
     def evaluate(self) -> list[float]:
         problems = arithmetic.draw(seeding.generator(self._config.seed, Source.EVALUATION), self._config.eval.episodes)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gst_cli.algos.base import Experience, Stateful
 from gst_cli.policy.actor import Actor, Architecture
+from gst_cli.sync.simulation import Simulation
 
 
 class Worker(Stateful, Protocol):
@@ -18,6 +19,11 @@ class Worker(Stateful, Protocol):
 
     def collect(self) -> Sequence[Experience]:
         """One step in each of its environments."""
+
+    def abandon_episodes(self) -> None:
+        """Begin new ones at the next step."""
+
+    def close(self) -> None: ...
 
 
 class ActingCopy:
@@ -36,6 +42,12 @@ class ActingCopy:
             self._built_from = description
         self.actor.load_weights(weights)
 
+    def abandon_episodes(self) -> None:
+        """It has none of its own."""
+
+    def close(self) -> None:
+        """Nothing is open."""
+
 
 class Workers:
     """In a round each worker acts once in each of its environments, on the weights that it held at the start."""
@@ -49,9 +61,26 @@ class Workers:
 
     def collect(self) -> Experience:
         if not self._waiting:
-            self._waiting = [piece for worker in self.members for piece in worker.collect()]
+            self._waiting = self._act()
         self.experience_bytes += self._waiting[0].nbytes
         return self._waiting.pop(0)
+
+    def _act(self) -> list[Experience]:
+        return [piece for worker in self.members for piece in worker.collect()]
+
+    def listen_to(self, simulation: Simulation) -> None:
+        """Workers in this process are handed their weights, and need not see the messages."""
+
+    def versions_acted_on(self, held: Sequence[int]) -> Sequence[int]:
+        """Behind the experience that is being learnt from, given those that the workers hold."""
+        return held
+
+    def summary(self) -> dict[str, Any]:
+        return self.metrics() | {"episodes_restarted": sum(worker.episodes_restarted for worker in self.members)}
+
+    def close(self) -> None:
+        for worker in self.members:
+            worker.close()
 
     def metrics(self) -> dict[str, float]:
         return {"experience_bytes": self.experience_bytes}

@@ -1,5 +1,6 @@
 """Compile the kernels, or load them from disk, before they are needed."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +18,8 @@ def compile_kernels(trainees: Sequence[Trainee], structures: Sequence[Structure]
     """For the given structures and for spared layers, at the current thread count."""
     for trainee in trainees:
         trainee.optimizer.compile_kernels()
+        if isinstance(network := trainee.network, ConvNet):
+            network.infer(np.zeros((1, math.prod(network.image_shape)), np.uint8))
     if any(isinstance(trainee.network, MLP) for trainee in trainees):
         compile_mlp(structures)
     if any(isinstance(trainee.network, ConvNet) for trainee in trainees):

@@ -1,0 +1,81 @@
+"""Start a Ray on this machine that talks to loopback only, or join a cluster; and leave no process behind."""
+
+import contextlib
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import psutil
+
+from gst_cli.errors import InputError, require
+
+# A Process knows when it began, so it never kills a later one that has been given its id.
+_WATCHDOG = """
+import contextlib, psutil, sys
+processes = [process for process in psutil.process_iter() if str(process.pid) in sys.argv[1:]]
+sys.stdin.read()
+for process in processes:
+    with contextlib.suppress(psutil.Error):
+        process.kill()
+"""
+
+
+def import_ray(*, local: bool) -> Any:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if local:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # which, on any system, makes loopback its address
+    ray = require("ray", "Ray")
+    node = require("ray._private.node", "Ray", "ray").Node
+    # The dashboard's process asks cloud metadata addresses about the host, even with the dashboard and statistics off.
+    if not hasattr(node, "start_api_server"):
+        raise InputError(f"Ray {ray.__version__} cannot be kept from starting its dashboard; install ray==2.61.0")
+    node.start_api_server = lambda *_, **__: None
+    return ray
+
+
+@contextlib.contextmanager
+def _handlers_kept() -> Iterator[None]:
+    """Ray would make SIGTERM exit at once, without a checkpoint."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextlib.contextmanager
+def _watched(processes: set[psutil.Process]) -> Iterator[None]:
+    """Ray's agents outlive a driver that is killed. So another process waits for a pipe to close, and ends them."""
+    command = [sys.executable, "-P", "-c", _WATCHDOG, *(str(process.pid) for process in processes)]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, start_new_session=True, **pipes):
+        yield
+
+
+@contextlib.contextmanager
+def connect(address: str | None, **options: Any) -> Iterator[Any]:
+    """Gives the `ray` module. `options` are for `ray.init`."""
+    local = address in (None, "local")
+    ray, others = import_ray(local=local), _descendants()
+    defaults = {"logging_level": logging.ERROR} | ({"include_dashboard": False} if local else {})
+    with _handlers_kept():
+        try:
+            ray.init(address or "local", **defaults | options)
+        except (ConnectionError, ValueError) as error:
+            raise InputError(f"no Ray can be reached at {address or 'this machine'}: {error}") from error
+    with _watched(_descendants() - others):
+        try:
+            yield ray
+        finally:
+            with _handlers_kept():
+                ray.shutdown()
+
+
+def _descendants() -> set[psutil.Process]:
+    return set(psutil.Process().children(recursive=True))
