@@ -1,0 +1,70 @@
+"""The report's folder: report.md, and the tables and plots beside it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from gst_cli.errors import InputError
+from gst_cli.files import write_atomically
+from gst_cli.report import formats, plots, tables
+from gst_cli.report.results import Report
+from gst_cli.report.runs import FINISHED
+from gst_cli.report.statistics import CONFIDENCE, MIN_SEEDS
+
+FOLDER = "report"
+
+
+def tally(report: Report) -> str:
+    counted = sum(run.status == FINISHED for run in report.runs)
+    return f"Runs: {len(report.runs):,} found, {counted:,} counted, {len(report.runs) - counted:,} left out."
+
+
+def _rule(margin: float) -> str:
+    return (
+        f"Brackets hold {CONFIDENCE:.0%} intervals over seeds: percentile bootstraps for the mean and the "
+        "interquartile mean (IQM) of the final return, which are too narrow with only a few seeds, and Welch's t "
+        f"interval for the difference from dense. The margin is {100 * margin:g}% of the size of the dense mean. "
+        'The verdict is "no drop" if the interval of the difference rules out a loss beyond the margin, and "drop" '
+        f'if it holds only such losses. Otherwise, and with fewer than {MIN_SEEDS} seeds on either side, it is "too '
+        'few seeds to tell". Average CR, traffic and wall time are means over seeds.'
+    )
+
+
+def _paragraphs(report: Report) -> Iterator[str]:
+    yield from ("# Report", tally(report))
+    if report.results:
+        yield from (formats.markdown(tables.readable(report)), _rule(report.margin), "## Plots")
+        yield f"Lines and points are means over seeds. Bands and bars are {CONFIDENCE:.0%} bootstrap intervals."
+        if len(report.tasks) > plots.MAX_PANELS:
+            yield f"Only the first {plots.MAX_PANELS} of the {len(report.tasks)} tasks are drawn."
+        for name, (caption, _) in plots.PLOTS.items():
+            yield from (f"![{caption}]({name}.png)", f"{caption} ([PDF]({name}.pdf)).")
+    for title, counted in (("Left out", False), ("Counted, but missing from the curves", True)):
+        noted = [(run.name, run.status, run.note) for run in report.runs if run.note]
+        if rows := [row for row in noted if (row[1] == FINISHED) == counted]:
+            yield from (f"## {title}", formats.markdown([("run", "status", "reason"), *rows]))
+
+
+def contents(report: Report) -> dict[str, bytes]:
+    """By file name."""
+    heading = f"% Needs \\usepackage{{booktabs}}.\n% {_rule(report.margin)}\n"
+    texts = {
+        "report.md": "\n\n".join(_paragraphs(report)) + "\n",
+        "table.tex": heading + formats.latex(tables.readable(report)),
+        "table.csv": formats.comma_separated(tables.of_groups(report)),
+        "runs.csv": formats.comma_separated(tables.of_runs(report)),
+    }
+    # A folder's name need not be valid Unicode.
+    return {name: text.encode(errors="backslashreplace") for name, text in texts.items()} | plots.draw(report.tasks)
+
+
+def write(report: Report, directory: Path) -> None:
+    """Touches no file but the report's own."""
+    made = contents(report)
+    try:
+        directory.mkdir(exist_ok=True)
+        for name, data in made.items():
+            write_atomically(directory / name, data)
+        for stale in {f"{name}.{suffix}" for name in plots.PLOTS for suffix in plots.SUFFIXES} - set(made):
+            (directory / stale).unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"the report cannot be written to {directory}: {error.strerror}") from error

@@ -1,0 +1,127 @@
+"""Find the runs below a folder and read each, whatever state it is in."""
+
+import json
+import math
+import os
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gst_cli import files
+from gst_cli.checkpoint import documents
+from gst_cli.errors import InputError
+from gst_cli.files import DamagedFileError
+from gst_cli.report import curves, settings
+from gst_cli.report.curves import Curve
+from gst_cli.report.settings import Settings
+from gst_cli.training import folder
+
+FINISHED = "finished"
+FIGURES = ("final_return", "compression_avg", "compression_final", "sync_bytes", "wall_seconds")
+_NEWEST_FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    name: str  # its folder, relative to the report's
+    status: str  # only a FINISHED run counts
+    note: str = ""  # why it does not count, or why it has no curves
+    seed: int | None = None
+    settings: Settings = field(default_factory=dict)  # those that bear on the result
+    summary: Mapping[str, Any] = field(default_factory=dict)
+    curves: Mapping[str, Curve] = field(default_factory=dict)
+
+    def figure(self, name: str) -> float:
+        """A number of the summary; NaN if it has none."""
+        value = self.summary.get(name, math.nan)
+        return float(value) if type(value) in (int, float) and abs(value) < curves.LARGEST else math.nan
+
+
+def _natural(name: str) -> tuple[list[str | int], str]:
+    """Job 2 comes before job 10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)], name
+
+
+def _is_run(directory: Path) -> bool:
+    has_config = any((directory / name).exists() for name in (settings.RESOLVED, settings.COMPOSED))
+    return has_config or all((directory / name).exists() for name in (folder.SUMMARY, folder.METRICS))
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, OSError | None]]:
+    """Each run once, and each folder that cannot be looked into. Links go last, so a run keeps its own name."""
+    seen = set(root.resolve().parents)
+    waiting = deque([root])
+    while waiting:
+        directory = waiting.pop()
+        try:
+            if (real := directory.resolve()) in seen:
+                continue
+            seen.add(real)
+            if _is_run(directory):
+                yield directory, None
+                continue
+            for entry in sorted(directory.iterdir()):
+                if entry.is_dir():
+                    waiting.appendleft(entry) if entry.is_symlink() else waiting.append(entry)
+        except OSError as error:
+            yield directory, error
+
+
+def _read_summary(path: Path) -> dict[str, Any]:
+    data = files.read_at_most(path, documents.MAX_BYTES)
+    try:
+        summary = json.loads(data)
+        version = summary["format_version"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise DamagedFileError(path, "it is not the JSON that was written") from None
+    files.check_version(path, version, _NEWEST_FORMAT)
+    if summary.get("status") not in (FINISHED, "failed", "interrupted"):
+        raise DamagedFileError(path, "it has no known status")
+    return summary
+
+
+def _reason(error: object, directory: Path) -> str:
+    """Without the folder's path, so that a report reads the same wherever its runs lie."""
+    return str(error).replace(f"{directory}{os.sep}", "")
+
+
+def _with_outcome(run: Run, directory: Path) -> Run:
+    if not (directory / folder.SUMMARY).exists():
+        return replace(run, note=f"it has no {folder.SUMMARY}: it is waiting or running, or was killed")
+    summary = _read_summary(directory / folder.SUMMARY)
+    run = replace(run, status=summary["status"], summary=summary)
+    steps = run.figure("steps")
+    if run.status != FINISHED:
+        stop = "it stopped before its end" if math.isnan(steps) else f"it stopped at step {steps:,.0f}"
+        return replace(run, note=str(summary.get("error") or stop))
+    if math.isnan(run.figure("final_return")):
+        return replace(run, status="not finite", note="its final_return is not a finite number")
+    if not math.isnan(steps):  # .hydra/ does not know that a resume lengthened the run
+        run = replace(run, settings={**run.settings, "steps": int(steps)})
+    try:
+        return replace(run, curves=curves.read(directory / folder.METRICS))
+    except (InputError, OSError) as error:
+        return replace(run, note=_reason(error, directory))
+
+
+def read(directory: Path, name: str) -> Run:
+    run = Run(name, "unfinished")
+    try:
+        values = settings.read(directory)
+        run = replace(run, seed=values["seed"], settings=settings.effective(values))
+        return _with_outcome(run, directory)
+    except (ValueError, OSError) as error:
+        is_later = type(error) is InputError  # damage is a subclass
+        return replace(run, status="later format" if is_later else "unreadable", note=_reason(error, directory))
+
+
+def find(root: Path) -> list[Run]:
+    """In the order of their names. `root` may itself be a run."""
+    found = []
+    for directory, error in _walk(root):
+        name = directory.relative_to(root).as_posix()
+        found.append(Run(name, "unreadable", str(error.strerror)) if error else read(directory, name))
+    return sorted(found, key=lambda run: _natural(run.name))

@@ -1,0 +1,101 @@
+"""What the report's tables hold: rounded for readers, and in full for programs."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from gst_cli.report import labels, runs
+from gst_cli.report.formats import Figure, Row
+from gst_cli.report.results import Report, Result
+from gst_cli.report.settings import ALGORITHM, METHOD, TASK
+from gst_cli.report.statistics import Estimate
+
+FORMAT_VERSION = 1
+_MISSING = Figure("n/a")
+_BYTES = {"TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3, "B": 1}
+_SECONDS = {"h": 3600, "min": 60, "s": 1}
+_ESTIMATES = ("return_mean", "return_iqm", "difference")
+
+
+def _decimals(results: Sequence[Result]) -> int:
+    """Three digits of a task's largest return."""
+    largest = max(abs(result.mean.value) for result in results) or 1
+    return min(max(2 - math.floor(math.log10(largest)), 0), 8)
+
+
+def _estimate(estimate: Estimate, decimals: int, sign: str = "") -> Figure:
+    value, low, high = (f"{number:{sign}z.{decimals}f}" for number in estimate)
+    if math.isnan(estimate.low):
+        return _MISSING if math.isnan(estimate.value) else Figure(value)
+    return Figure(f"{value} [{low}, {high}]")
+
+
+def _amount(value: float, units: Mapping[str, float]) -> Figure:
+    if math.isnan(value):
+        return _MISSING
+    unit = next((unit for unit, size in units.items() if value >= size), list(units)[-1])
+    return Figure(f"{value / units[unit]:.{0 if unit == 'B' else 1}f} {unit}")
+
+
+def _rounded(result: Result, decimals: int) -> list[str]:
+    group, ratio = result.group, result.compression_avg.value
+    seeds = len(group.runs)
+    return [
+        group.task,
+        group.label,
+        Figure(seeds if seeds == group.seeds_started else f"{seeds} of {group.seeds_started}"),
+        _estimate(result.mean, decimals),
+        _estimate(result.interquartile_mean, decimals),
+        _estimate(result.difference, decimals, "+"),
+        result.verdict,
+        _MISSING if math.isnan(ratio) else Figure(f"{ratio:z.1%}"),
+        _amount(result.sync_bytes, _BYTES),
+        _amount(result.wall_seconds, _SECONDS),
+    ]
+
+
+def readable(report: Report) -> list[Row]:
+    header = ["task", "group", "seeds", "mean return", "IQM", "minus dense", "verdict", "avg. CR", "traffic", "time"]
+    rows, against = [header], ["against"]
+    for results in report.tasks.values():
+        decimals = _decimals(results)
+        rows += [_rounded(result, decimals) for result in results]
+        against += [result.baseline.label if result.baseline else "" for result in results]
+    if set(against[1:]) <= {"", "dense"}:
+        return list(rows)
+    return [[*row, name] for row, name in zip(rows, against, strict=True)]
+
+
+def _setting(value: object) -> object:
+    return labels.text(value) if isinstance(value, bool | tuple) else value
+
+
+def of_groups(report: Report) -> list[list[object]]:
+    always = [TASK, ALGORITHM, METHOD, "steps"]
+    keys = always + labels.ordered({key for result in report.results for key in result.group.keys} - set(always))
+    estimates = [f"{name}{end}" for name in _ESTIMATES for end in ("", "_low", "_high")]
+    rest = ["baseline", "verdict", "margin", "compression_avg", "sync_bytes", "wall_seconds"]
+    rows: list[list[object]] = [["task", "group", "seeds", "seeds_started", *estimates, *rest, *keys, "format_version"]]
+    for result in report.results:
+        group = result.group
+        rows.append(
+            [
+                *(group.task, group.label, len(group.runs), group.seeds_started),
+                *(*result.mean, *result.interquartile_mean, *result.difference),
+                *(result.baseline and result.baseline.label, result.verdict, report.margin),
+                *(result.compression_avg.value, result.sync_bytes, result.wall_seconds),
+                *(_setting(group.settings.get(key)) for key in keys),
+                FORMAT_VERSION,
+            ]
+        )
+    return rows
+
+
+def of_runs(report: Report) -> list[list[object]]:
+    groups = (result.group for result in report.results)
+    names = {run: (group.task, group.label) for group in groups for run in (*group.runs, *group.left_out)}
+    rows: list[list[object]] = [["run", "status", "note", "task", "group", "seed", *runs.FIGURES, "format_version"]]
+    for run in report.runs:
+        task, label = names.get(run, (run.settings.get(TASK), None))
+        figures = map(run.figure, runs.FIGURES)
+        rows.append([run.name, run.status, run.note, task, label, run.seed, *figures, FORMAT_VERSION])
+    return rows
