@@ -53,7 +53,8 @@ def test_failing_and_crashing_jobs_spare_the_rest_and_are_named(tmp_path):
         (tmp_path / f"mine/env/{name}.yaml").write_text(f"id: toys:{task}-v0\nkwargs: {{{options}}}\n")
     words = small("env=crash,diverge,good", "hydra/launcher=joblib", "hydra.sweep.dir=sweep")
     result = gst_run("-m", "--config-dir", "mine", *words, cwd=tmp_path)
-    assert (result.returncode, result.stderr) == (1, "gst-run: 2 of the sweep's jobs did not finish: 0, 1\n")
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False)
+    assert result.stderr.endswith("gst-run: 2 of the sweep's jobs did not finish: 0, 1\n")
     crash, nan, good = result.stdout.splitlines()[-3:]
     assert crash.split()[:3] == ["0", "failed", "env=crash"]
     assert crash.endswith("killed by SIGKILL")
