@@ -58,6 +58,7 @@ def test_terminal_gets_a_bar(tmp_path, monkeypatch):
         ("-m gst.block=2,3", "gst.block=3"),
         ("-m env=Hopper,antt", "did you mean ant"),
         ("-m seed=0,1 hydra.sweep.subdir=same", "would share the folder"),
+        ("-m hydra/sweeper=optuna algo.tau=interval(0.1,1.5)", "algo.tau=1.5"),
         ("--sweep", "--sweep"),
         ("hydra.run.dir=/dev/null/run", "cannot be made"),
     ],

@@ -4,9 +4,11 @@ import contextlib
 import logging
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
+import urllib.parse
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +16,7 @@ import psutil
 
 from gst_cli.errors import InputError, require
 
+_PATIENCE_SECONDS = 5
 # A Process knows when it began, so it never kills a later one that has been given its id.
 _WATCHDOG = """
 import contextlib, psutil, sys
@@ -58,17 +61,31 @@ def _watched(processes: set[psutil.Process]) -> Iterator[None]:
         yield
 
 
+def require_reachable(address: str | None) -> None:
+    """Ray itself would try for many minutes, deaf to Ctrl-C."""
+    if address in (None, "local", "auto"):
+        return
+    try:
+        place = urllib.parse.urlsplit(f"//{str(address).rpartition('://')[2]}")
+        if not (place.hostname and place.port):
+            raise ValueError("it must be HOST:PORT, or auto")
+        socket.create_connection((place.hostname, place.port), _PATIENCE_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Ray can be reached at {address}: {error}") from error
+
+
 @contextlib.contextmanager
 def connect(address: str | None, **options: Any) -> Iterator[Any]:
     """Gives the `ray` module. `options` are for `ray.init`."""
+    require_reachable(address)
     local = address in (None, "local")
     ray, others = import_ray(local=local), _descendants()
     defaults = {"logging_level": logging.ERROR} | ({"include_dashboard": False} if local else {})
     with _handlers_kept():
         try:
             ray.init(address or "local", **defaults | options)
-        except (ConnectionError, ValueError) as error:
-            raise InputError(f"no Ray can be reached at {address or 'this machine'}: {error}") from error
+        except (ConnectionError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"Ray cannot be started or joined: {' '.join(str(error).split())}") from error
     with _watched(_descendants() - others):
         try:
             yield ray

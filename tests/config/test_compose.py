@@ -114,6 +114,8 @@ def test_standard_cubic_timetable_runs_from_20_to_80_percent():
         ("env=cifar10 algo=ppo", "algo=supervised goes with env=cifar10"),
         ("env=cifar10 algo.network=alexnet", "needs larger images"),
         ("env=cifar10 env.data_dir=/no/such/(folder)", "/no/such/(folder)"),
+        ("runtime=ray ray.address=127.0.0.1:1", "no Ray can be reached at 127.0.0.1:1"),
+        ("runtime=ray ray.address=127.0.0.1", "HOST:PORT"),
         ("env=imagenet", "env.data_dir"),
         ("env=imagenet env.data_dir=~nobody_here/images", "nobody_here"),
         ("algo.hidden_sizes=[]", "must not be empty"),

@@ -9,6 +9,7 @@ import loopback
 from gst_cli import machine
 from gst_cli.config import compose
 from gst_cli.errors import InputError, RunError
+from gst_cli.sweep import job
 from gst_cli.sweep.plan import Sweep
 from harness import (
     TESTS,
@@ -40,9 +41,9 @@ def test_every_launcher_gives_each_job_the_weights_of_a_single_run(tmp_path, lau
     result = sweep(tmp_path, *words, through=loopback.PREFIX if launcher == "ray" else ())
     assert result.returncode == 0, result.stderr
     for number, method in enumerate(("dense", "gst")):
-        single, job = train(tmp_path / method, *toy("Counter"), f"gst={method}"), tmp_path / "sweep" / str(number)
-        assert summary(job)["weights_sha256"] == single["weights_sha256"]
-        assert f"gst={method}" in yaml.safe_load((job / ".hydra/overrides.yaml").read_text())
+        single, own = train(tmp_path / method, *toy("Counter"), f"gst={method}"), tmp_path / "sweep" / str(number)
+        assert summary(own)["weights_sha256"] == single["weights_sha256"]
+        assert f"gst={method}" in yaml.safe_load((own / ".hydra/overrides.yaml").read_text())
         assert f"finished     gst={method}  {single['final_return']:.6g}" in result.stdout
 
 
@@ -91,18 +92,47 @@ def test_interrupted_sweep_skips_finished_jobs_and_resumes_the_others(tmp_path):
 def test_each_gym_task_of_a_sweep_gets_its_own_algorithm(tmp_path):
     words = "env=gym", "env.id=toys:Counter-v0,toys:Doors-v0", "steps=30", "hydra/launcher=joblib", "hydra.sweep.dir=."
     assert gst_run("-m", *words, cwd=tmp_path).returncode == 0
-    configs = [yaml.safe_load((tmp_path / f"{job}/.hydra/config.yaml").read_text()) for job in (0, 1)]
+    configs = [yaml.safe_load((tmp_path / f"{number}/.hydra/config.yaml").read_text()) for number in (0, 1)]
     assert [config["algo"]["name"] for config in configs] == ["td3", "ppo"]
 
 
-def test_optuna_example_maximises_the_final_return(tmp_path):
-    words = [word for word in small("tune=gst", "hydra.sweeper.n_trials=2") if not word.startswith("gst.prune.step")]
-    result = gst_run("-m", *words, "hydra/launcher=joblib", "hydra.sweep.dir=.", cwd=tmp_path)
+def test_optuna_example_maximises_the_final_return_and_is_taken_up_after_a_stop(tmp_path):
+    """Its second trial is chosen from the first one's result."""
+    search = (
+        "tune=gst",
+        "hydra.sweeper.n_trials=2",
+        "hydra.sweeper.n_jobs=1",
+        "hydra.sweeper.sampler.n_startup_trials=1",
+    )
+    words = ["-m", "hydra.sweep.dir=.", *(word for word in small(*search) if not word.startswith("gst.prune.step"))]
+    process = start(*words, cwd=tmp_path)
+    wait_for((tmp_path / "0/.hydra/overrides.yaml").exists, process)
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=240)
+    assert (process.returncode, list((tmp_path / "1").iterdir())) == (130, [])
+
+    result = gst_run(*words, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     best = yaml.safe_load((tmp_path / "optimization_results.yaml").read_text())
-    returns = [summary(tmp_path / str(job))["final_return"] for job in (0, 1)]
+    returns = [summary(tmp_path / str(number))["final_return"] for number in (0, 1)]
     assert best["best_value"] == max(returns) > min(returns)
     assert set(best["best_params"]) == {"algo.learning_rate", "gst.prune.step", "gst.block"}
+
+
+def test_launchers_own_error_is_shown(tmp_path):
+    result = sweep(tmp_path, "seed=0,1", "hydra/launcher=joblib", "hydra.launcher.n_jobs=0")
+    assert (result.returncode, "n_jobs == 0" in result.stderr, "Traceback" in result.stderr) == (2, True, False)
+
+
+def test_jobs_save_and_end_when_their_sweep_is_killed(tmp_path):
+    process = start("-m", *small("steps=1e6"), "hydra/launcher=submitit_local", "hydra.sweep.dir=.", cwd=tmp_path)
+    wait_for(lambda: has_trained(tmp_path / "0", 50), process)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    assert (survivors(family), summary(tmp_path / "0")["status"]) == ([], "interrupted")
+    process.communicate()
+    with pytest.raises(InputError, match="past steps=10"):
+        job.changes_to(tmp_path / "0", compose.load(*small("steps=10")))
 
 
 def planned(*words):
@@ -111,7 +141,7 @@ def planned(*words):
     composed = composer.compose([str(override.input_line) for override in parsed], sweep=True)
     plan = Sweep(composer, parsed, composed)
     with pytest.raises(RunError, match="did not finish"):  # nothing is launched
-        plan.run(lambda job, overrides: handed.extend((job, overrides)))
+        plan.run(lambda *given: handed.extend(given))
     return handed
 
 

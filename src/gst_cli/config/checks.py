@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from gst_cli import machine
+from gst_cli import cluster, machine
 from gst_cli.config import memory
 from gst_cli.config.schema import (
     A2CConfig,
@@ -137,8 +137,10 @@ def check_feasible(config: Config) -> None:
             raise InputError(f"algo=td3 has no convolutions for the images that {env.id} shows; use algo=ppo or a2c")
         else:
             memory.check_td3(config, algo, spaces)
-    if config.runtime == "ray" and importlib.util.find_spec("ray") is None:
-        require("ray", "runtime=ray")
+    if config.runtime == "ray":
+        if importlib.util.find_spec("ray") is None:  # importing it would be slow
+            require("ray", "runtime=ray")
+        cluster.require_reachable(config.ray.address)
     if config.device != "cpu":
         _check_cuda(config.device)
 

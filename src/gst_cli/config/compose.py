@@ -159,9 +159,8 @@ class Composer:
 
     def jobs(self, parsed: Sequence[Override], composed: DictConfig) -> dict[Path, Config]:
         """The config of every job of a grid sweep, by its folder."""
-        listed = [f"{key}={value}" for key, value in (composed.hydra.sweeper.get("params") or {}).items()]
         configs: dict[Path, Config] = {}
-        for number, words in enumerate(self._grid([*self.tidy(listed), *parsed])):
+        for number, words in enumerate(self._grid([*self._listed(composed), *parsed])):
             own = [str(override.input_line) for override in self.with_algorithm(list(map(overrides.parse, words)))]
             job = self.compose(own, numbered=number)
             config, subdir = to_config(job), _resolved_path(job.hydra.sweep, "subdir")
@@ -169,12 +168,24 @@ class Composer:
                 raise InputError(f"two jobs would share the folder {subdir}; give each its own hydra.sweep.subdir")
         return configs
 
-    def first_trial(self, parsed: Sequence[Override]) -> Config:
-        """Stands for the jobs that a sweeper will choose: each choice at its first value, each range at its default."""
-        lines = [str(override.input_line) for override in parsed if not override.is_sweep_override()]
-        for override in filter(Override.is_choice_sweep, parsed):
-            lines.append(f"{override.get_key_element()}={next(iter(override.sweep_string_iterator()))}")
-        return to_config(self.compose(lines))
+    def extreme_trials(self, parsed: Sequence[Override], composed: DictConfig) -> list[Config]:
+        """Two that stand for the jobs that a sweeper will choose: every key at its first value, and at its last."""
+        ends = []
+        for override in (*self._listed(composed), *parsed):
+            value: Any = override.value()
+            if override.is_interval_sweep():
+                values = [value.start, value.end]
+            elif override.is_sweep_override():
+                override.config_loader = self._loader
+                values = list(override.sweep_string_iterator())
+            else:
+                ends.append([str(override.input_line)] * 2)
+                continue
+            ends.append([f"{override.get_key_element()}={values[end]}" for end in (0, -1)])
+        return [to_config(self.compose([pair[end] for pair in ends])) for end in (0, 1)]
+
+    def _listed(self, composed: DictConfig) -> list[Override]:
+        return self.tidy([f"{key}={value}" for key, value in (composed.hydra.sweeper.get("params") or {}).items()])
 
 
 def _resolved_path(section: DictConfig, key: str) -> Path:

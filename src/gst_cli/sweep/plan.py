@@ -1,122 +1,117 @@
 """The sweep's own process: check the jobs, fit the launcher to the cores, run, and list what came of each."""
 
 import contextlib
+import json
 import os
-import sys
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
-from gst_cli import cluster, machine
-from gst_cli.checkpoint import documents
+from gst_cli import cluster
 from gst_cli.config import checks, compose, overrides
-from gst_cli.config.schema import Config
-from gst_cli.errors import Interrupted, RunError
-from gst_cli.sweep import job
+from gst_cli.errors import InputError, Interrupted, RunError
+from gst_cli.sweep import job, launchers
 from gst_cli.training import folder
 from gst_cli.training.signals import StopRequest
 
-_LAUNCHERS = {"BasicLauncher": "basic", "JoblibLauncher": "joblib", "RayLauncher": "ray", "LocalLauncher": "local"}
-_OPTUNA = {"max_failure_rate": (0, 1.0), "direction": ("minimize", "maximize")}  # its defaults, and ours
 Launch = Callable[[Callable[[DictConfig], float], list[str]], None]
-
-
-def _cores_of(config: Config) -> int:
-    return config.threads * (1 + config.workers * (config.runtime == "ray"))
+_BEST = "optimization_results.yaml"
 
 
 class Sweep:
     def __init__(self, composer: compose.Composer, parsed: Sequence[Override], composed: DictConfig) -> None:
         self._hydra, self._composer = composed.hydra, composer
         self._words = [str(override.input_line) for override in parsed]
+        self._fixed = {override.key_or_group for override in parsed if not override.is_sweep_override()}
         self._directory = compose.output_dir(composed, sweep=True).absolute()
-        self._launcher = _LAUNCHERS.get(self._hydra.launcher._target_.rpartition(".")[2], "remote")
-        self._is_grid = self._hydra.sweeper._target_.endswith(".BasicSweeper")
-        jobs = composer.jobs(parsed, composed) if self._is_grid else {Path(): composer.first_trial(parsed)}
-        self._folders = [self._directory / name for name in jobs] if self._is_grid else None
-        self._configs = list(jobs.values())
-        self._ray_options: Any = {}
-        if self._launcher == "ray":
-            self._ray_options = OmegaConf.to_container(self._hydra.launcher.ray.init, resolve=True)
-        if self._launcher != "remote" and not self._ray_options.get("address"):  # else this machine says nothing
-            for config in self._configs:
-                checks.check_feasible(config)
+        self._launcher = launchers.identify(self._hydra.launcher)
+        is_grid = self._hydra.sweeper._target_.endswith(".BasicSweeper")
+        jobs = composer.jobs(parsed, composed) if is_grid else {}
+        self._grid = {self._directory / name: config for name, config in jobs.items()}
+        self._configs = list(jobs.values()) or composer.extreme_trials(parsed, composed)
+        self._cores = max(config.threads * (1 + config.workers * (config.runtime == "ray")) for config in self._configs)
+        for config in self._configs if self._launcher.is_here else ():
+            checks.check_feasible(config)
 
     def run(self, launch: Launch) -> None:
-        stop_file = self._directory / job.STOP
-        with folder.claim_sweep(self._directory), contextlib.ExitStack() as stack:
-            for directory, config in zip(self._folders or (), self._configs, strict=False):
-                if folder.holds_run(directory):
-                    job.changes_to(directory, config)
+        stop_file, trouble = self._directory / job.STOP, None
+        with folder.claim_sweep(self._directory), StopRequest(stop_file.touch) as stop:
+            self._check_earlier_jobs()
             stop_file.unlink(missing_ok=True)
-            stop = stack.enter_context(StopRequest(stop_file.touch))
-            if self._launcher == "ray":
-                stack.enter_context(cluster.connect(self._ray_options.pop("address", None), **self._ray_options))
-            trouble = None
-            try:
-                launch(self._job(), self._overrides())
-            except Exception as error:  # Hydra raises the first job's failure, once all have run
-                trouble = error
-        unfinished = self._list_jobs()
+            shutil.rmtree(self._directory / job.OUTCOMES, ignore_errors=True)
+            (self._directory / job.OUTCOMES).mkdir()
+            with self._ray():
+                try:
+                    launch(self._job(), self._overrides())
+                except Exception as error:  # Hydra raises the first job's failure, once all have run
+                    trouble = error
+        outcomes = [json.loads(path.read_bytes()) for path in sorted((self._directory / job.OUTCOMES).glob("*.json"))]
+        if trouble and not outcomes and stop.signal is None:
+            raise InputError(f"the sweep could not start: {_one_line(trouble)}") from trouble
+        unfinished = self._list_jobs({Path(outcome["folder"]): outcome for outcome in outcomes})
         if stop.signal is not None:
+            (self._directory / _BEST).unlink(missing_ok=True)  # it is of half a search
             print(f"go on with the same command and hydra.sweep.dir={self._directory}")
             raise Interrupted(stop.signal)
-        if unfinished:
-            raise RunError(f"{len(unfinished)} of the sweep's jobs did not finish: {', '.join(unfinished)}")
-        if trouble:
-            raise trouble
+        problems = [f"{len(unfinished)} of the sweep's jobs did not finish: {', '.join(unfinished)}"] * bool(unfinished)
+        if trouble and str(trouble) not in {outcome["error"] for outcome in outcomes}:
+            problems.append(f"the sweep ended on {_one_line(trouble)}")
+        if problems:
+            raise RunError("; ".join(problems))
 
-    def _at_once(self) -> int:
-        return max(machine.cores() // max(map(_cores_of, self._configs)), 1)
+    def _check_earlier_jobs(self) -> None:
+        for directory, config in self._grid.items():
+            if folder.holds_run(directory):
+                job.changes_to(directory, config)
+        is_random = (self._hydra.sweeper.get("sampler") or {}).get("seed", 0) is None
+        if is_random and any(map(folder.holds_run, self._directory.iterdir())):
+            raise InputError(f"{self._directory} holds a search, which cannot be repeated without a sampler's seed")
+
+    @contextlib.contextmanager
+    def _ray(self) -> Iterator[None]:
+        """Hydra's launcher would start a Ray with a dashboard, so it is given ours."""
+        if self._launcher.name != "ray":
+            yield
+            return
+        options: Any = OmegaConf.to_container(self._hydra.launcher.ray.init, resolve=True)
+        with cluster.connect(options.pop("address", None), **options) as ray:
+            wanted, room = self._hydra.launcher.ray.remote.get("num_cpus", 0), ray.cluster_resources().get("CPU", 0)
+            if self._launcher.is_here and wanted > room:
+                raise InputError(f"hydra.launcher.ray.remote.num_cpus={wanted} is more than this Ray's {room:.0f}")
+            yield
 
     def _job(self) -> job.Job:
-        slots = self._at_once() if self._launcher == "local" else None
+        slots = launchers.at_once(self._cores) if self._launcher.needs_slots else None
         is_mixed = len({config.algo.name for config in self._configs}) > 1
         return job.Job(self._directory, self._launcher, os.getpid(), slots, self._composer.source if is_mixed else None)
 
     def _overrides(self) -> list[str]:
-        """Ours come last, and only where the user has left Hydra's default."""
         ours = [f"hydra.sweep.dir={self._directory}", "hydra.output_subdir=null"]
-        launcher, cores = self._hydra.launcher, max(map(_cores_of, self._configs))
-        if self._launcher == "joblib" and launcher.n_jobs == -1:
-            ours.append(f"hydra.launcher.n_jobs={self._at_once()}")
-        if self._launcher == "ray" and "num_cpus" not in launcher.ray.remote:
-            fitting = (
-                cores
-                if launcher.ray.init.get("address")
-                else min(cores, launcher.ray.init.get("num_cpus") or machine.cores())
-            )
-            ours.append(f"+hydra.launcher.ray.remote.num_cpus={fitting}")
-        if self._launcher == "remote" and launcher.get("cpus_per_task", 1) is None:
-            ours.append(f"hydra.launcher.cpus_per_task={cores}")
-        named = {overrides.parse(word).key_or_group for word in self._words}
-        for key, (usual, better) in _OPTUNA.items():
-            given = self._hydra.sweeper.get(key)
-            if getattr(given, "name", given) == usual and f"hydra.sweeper.{key}" not in named:
-                ours.append(f"hydra.sweeper.{key}={better}")
+        ours += launchers.better_defaults(self._launcher, self._hydra, self._cores, self._fixed)
         return [*self._words, *(str(overrides.parse(word).input_line) for word in ours)]
 
-    def _list_jobs(self) -> list[str]:
+    def _list_jobs(self, outcomes: dict[Path, dict[str, Any]]) -> list[str]:
         """Gives the names of those that did not finish."""
-        found = (path.parents[1] for path in self._directory.rglob(f"{folder.CHECKPOINT}/{documents.CONFIG}"))
         unfinished = []
         print(f"\njobs in {self._directory}")
-        for directory in self._folders or sorted(found, key=lambda path: (len(str(path)), path)):
-            name, summary = os.path.relpath(directory, self._directory), folder.read_summary(directory)
-            status = summary.get("status", "unfinished")
-            outcome = f"{summary['final_return']:.6g}" if status == "finished" else summary.get("error") or ""
-            print(f"  {name:<4} {status:<12} {_varied(directory, self._words)}  {outcome.partition(os.linesep)[0]}")
+        for directory in outcomes if len(outcomes) >= len(self._grid) else self._grid:
+            summary, outcome = folder.read_summary(directory), outcomes.get(directory, {})
+            name, status = os.path.relpath(directory, self._directory), summary.get("status", "unfinished")
+            if (error := outcome.get("error")) and status != "interrupted" and error != job.STOPPED:
+                status = "failed"
+            varied = [
+                word for word in outcome.get("words", ()) if word.partition("=")[0].lstrip("+") not in self._fixed
+            ]
+            result = f"{summary['final_return']:.6g}" if status == "finished" else (error or "").partition("\n")[0]
+            print(f"  {name:<4} {status:<12} {' '.join(varied)}  {result}", flush=True)
             if status != "finished":
                 unfinished.append(name)
-        sys.stdout.flush()
         return unfinished
 
 
-def _varied(directory: Path, fixed: Sequence[str]) -> str:
-    path = directory / folder.HYDRA / "overrides.yaml"
-    words = OmegaConf.to_container(OmegaConf.load(path)) if path.exists() else []
-    given = {word.partition("=")[0].lstrip("+") for word in fixed if not overrides.parse(word).is_sweep_override()}
-    return " ".join(str(word) for word in words or () if str(word).partition("=")[0].lstrip("+") not in given)
+def _one_line(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())

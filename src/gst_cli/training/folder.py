@@ -21,6 +21,17 @@ TENSORBOARD = "tensorboard"
 CURVES = "curves.png"
 SUMMARY = "summary.json"
 CHECKPOINT = "checkpoint"
+SUMMARY_VERSION = 1
+_ALWAYS_IN_SUMMARY = [
+    "steps",
+    "final_return",
+    "compression_avg",
+    "compression_final",
+    "steps_per_second",
+    "weights_sha256",
+    "sync_bytes",
+    "sync_bytes_dense",
+]
 _SWEEP = "multirun.yaml"
 _TRACES = (
     HYDRA,
@@ -35,10 +46,10 @@ _TRACES = (
 
 
 @contextlib.contextmanager
-def lock(directory: Path) -> Iterator[None]:
+def lock(directory: Path, patience_seconds: float = 0) -> Iterator[None]:
     """The system drops the lock when its process ends, however that happens."""
     try:
-        held = filelock.FileLock(directory / ".lock").acquire(blocking=False)
+        held = filelock.FileLock(directory / ".lock").acquire(timeout=patience_seconds)
     except filelock.Timeout:
         raise InputError(f"another process is writing the run in {directory}; wait for it, or stop it") from None
     except OSError as error:
@@ -87,6 +98,13 @@ def read_summary(directory: Path) -> dict[str, Any]:
         if isinstance(summary := json.loads((directory / SUMMARY).read_bytes()), dict):
             return summary
     return {}
+
+
+def mark_failed(directory: Path, error: str) -> None:
+    """Write the summary of a run that could not write its own. Hold the lock."""
+    summary = {"format_version": SUMMARY_VERSION, **dict.fromkeys(_ALWAYS_IN_SUMMARY), **read_summary(directory)}
+    text = json.dumps(summary | {"status": "failed", "error": error}, indent=2)
+    files.write_atomically(directory / SUMMARY, text.encode() + b"\n")
 
 
 def save_config(directory: Path, config: Config) -> None:

@@ -30,6 +30,8 @@ _MAX_RESTARTS = 3  # in a row, with no answer between them
 class _Host:
     """Runs in the actor."""
 
+    _worker: Any  # a Worker that can also `abandon_episodes`
+
     def start(self, build: Build, config: Config, number: int, folder: str, search_path: list[str]) -> int:
         with contextlib.suppress(OSError):  # another node need not have the learner's folders
             os.chdir(folder)
@@ -151,8 +153,15 @@ class RemoteWorker:
                 if isinstance(error.cause, InputError | RunError):
                     raise error.cause from None
                 raise RunError(f"worker {self._number} failed: {error.cause!r}\n{error.traceback_str}") from None
-            except (failures.RayActorError, failures.ObjectLostError):
+            except (
+                failures.RayActorError,
+                failures.ObjectLostError,
+                failures.OutOfMemoryError,
+                failures.NodeDiedError,
+            ):
                 continue
+            except failures.RayError as error:
+                raise RunError(f"Ray lost worker {self._number}: {' '.join(str(error).split())}") from error
         raise RunError(f"worker {self._number} died {_MAX_RESTARTS + 1} times in a row; its task may crash its process")
 
     def _restart(self) -> None:
@@ -169,9 +178,6 @@ class RemoteWorker:
         again = zip(self._asked, self._journal[done:], strict=True)
         self._asked = deque(asked._replace(result=self._host.collect.remote(updates)) for asked, updates in again)
         self._has_weights = bool(self._journal)
-
-    def abandon_episodes(self) -> None:
-        self._get(lambda: self._host.abandon_episodes.remote())
 
     def close(self) -> None:
         self._ray.kill(self._host)

@@ -11,6 +11,7 @@ class StopRequest:
 
     def __init__(self, on_signal: Callable[[], object] = lambda: None) -> None:
         self._on_signal = on_signal
+        self._was_interrupted = False
         self.signal: int | None = None
         self._previous: dict[int, Any] = {}
 
@@ -27,7 +28,9 @@ class StopRequest:
         return self.signal is not None
 
     def _note(self, number: int, _: object) -> None:
-        if self.signal == number == signal.SIGINT:
-            raise KeyboardInterrupt
+        if number == signal.SIGINT:
+            if self._was_interrupted:
+                raise KeyboardInterrupt
+            self._was_interrupted = True
         self.signal = number
         self._on_signal()

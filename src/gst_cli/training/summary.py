@@ -13,9 +13,9 @@ from gst_cli.algos.base import Learner
 from gst_cli.compress import accounting
 from gst_cli.config.schema import Config
 from gst_cli.envs import atari, football
+from gst_cli.training import folder
 from gst_cli.training.experiment import Experiment
 
-FORMAT_VERSION = 1
 _DEPENDENCIES = ("torch", "numpy", "numba", "gymnasium", "mujoco", "hydra-core")
 
 
@@ -45,7 +45,7 @@ def summarise(experiment: Experiment, status: str, error: str | None) -> dict[st
     census = accounting.census(trainee.network for trainee in learner.trainees.values())
     extra = _extra_dependencies(experiment.config)
     figures = {
-        "format_version": FORMAT_VERSION,
+        "format_version": folder.SUMMARY_VERSION,
         "status": status,
         "error": error,
         "steps": row["step"],

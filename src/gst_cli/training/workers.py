@@ -20,9 +20,6 @@ class Worker(Stateful, Protocol):
     def collect(self) -> Sequence[Experience]:
         """One step in each of its environments."""
 
-    def abandon_episodes(self) -> None:
-        """Begin new ones at the next step."""
-
     def close(self) -> None: ...
 
 
