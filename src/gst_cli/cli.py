@@ -30,7 +30,10 @@ def _run(composed: DictConfig) -> float:
     with folder.lock(directory), StopRequest() as stop:
         from gst_cli.training import run
 
-        return run.train(config, directory, stop)
+        try:
+            return run.train(config, directory, stop)
+        except (InputError, RunError) as error:
+            _fail(error)  # here, or Hydra would add a line of its own
 
 
 def _hand_to_hydra(flags: list[str], task: Callable[[DictConfig], float], words: list[str]) -> None:
