@@ -215,3 +215,7 @@ def test_the_screen_can_be_filmed():
     env.reset(seed=0)
     assert env.render().shape == (210, 160, 3)
     assert env.metadata == {"render_modes": ["rgb_array"], "render_fps": 15}
+
+
+def test_bare_name_is_a_game_before_and_after_the_games_are_registered():
+    assert [atari.is_game(name) for name in ("Pong", "Pong", "CartPole", "Nothing")] == [True, True, False, False]

@@ -32,12 +32,9 @@ def _roms() -> dict[str, str]:
 def is_game(env_id: str) -> bool:
     if env_id.startswith(("ALE/", "ale_py:")):
         return True
-    if (
-        env_id.isalnum()
-        and env_id[0].isupper()
-        and all(spec.name != env_id or spec.namespace for spec in gymnasium.registry.values())
-    ):
-        return env_id in _roms()  # a bare name, such as Pong
+    if env_id.isalnum():  # a bare name, such as Pong
+        namesakes = [spec for spec in gymnasium.registry.values() if spec.name == env_id]
+        return all(str(spec.entry_point).startswith("ale_py") for spec in namesakes) and env_id in _roms()
     old = _OLD_ID.fullmatch(env_id)
     if not old:
         return False
