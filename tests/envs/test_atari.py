@@ -218,4 +218,4 @@ def test_the_screen_can_be_filmed():
 
 
 def test_bare_name_is_a_game_before_and_after_the_games_are_registered():
-    assert [atari.is_game(name) for name in ("Pong", "Pong", "CartPole", "Nothing")] == [True, True, False, False]
+    assert [is_game(name) for name in ("Pong", "Pong", "CartPole", "Nothing")] == [True, True, False, False]
