@@ -25,3 +25,8 @@ def generator(seed: int, source: Source, worker: int = 0) -> np.random.Generator
 def draw_seed(source: np.random.Generator) -> int:
     """A seed for something that has its own kind of generator."""
     return int(source.integers(2**31))
+
+
+def for_weights(seed: int) -> int:
+    """The seed of the PyTorch generator that draws a learner's first weights."""
+    return draw_seed(generator(seed, Source.INITIALISATION))

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from gst_cli import seeding
-from gst_cli.algos.td3 import td_target
+from gst_cli.algos.returns import td_target
 from gst_cli.config import compose
 from gst_cli.training import run
 from gst_cli.training.signals import StopRequest

@@ -95,7 +95,7 @@ class ActorCritic(abc.ABC):
     ) -> None:
         self._shared = config
         kind = networks.Shared if spaces.images else networks.Separate
-        initial = torch.Generator().manual_seed(seeding.draw_seed(seeding.generator(seed, Source.INITIALISATION)))
+        initial = torch.Generator().manual_seed(seeding.for_weights(seed))
         self._networks = kind(spaces, config.hidden_sizes, coverage, fast_path, initial)
         body = self._networks.actor
         for parameter in body.layers[-1].parameters():
@@ -121,7 +121,7 @@ class ActorCritic(abc.ABC):
         rollout.add(transition)
         if not rollout.is_full:
             return {}
-        losses = self._learn(self._normalized(rollout.observations))
+        losses = self._learn(self.actor.normalize(rollout.observations))
         if self.actor.normalizer is not None:  # only now, so that the learner saw the observations as the workers did
             self._moments.add_batch(rollout.observations)
             self._moments.write_to(self.actor.normalizer)
@@ -133,9 +133,6 @@ class ActorCritic(abc.ABC):
     def _learn(self, observations: np.ndarray) -> list[float]:
         """From the full rollout, given its normalised observations. Gives the losses in the order of their names."""
 
-    def _normalized(self, observations: np.ndarray) -> np.ndarray:
-        return observations if self.actor.normalizer is None else self.actor.normalizer(observations)
-
     def _values(self, observations: np.ndarray) -> np.ndarray:
         starts = range(0, len(observations), _VALUE_ROWS)
         chunks = (self._networks.values(observations[start : start + _VALUE_ROWS]) for start in starts)
@@ -145,7 +142,7 @@ class ActorCritic(abc.ABC):
         """The rollout's δ and its episodes' ends, as [time, streams]."""
         rollout, shape = self.rollout, self.rollout.shape
         tails = np.array(list(rollout.tails.values())).reshape(-1, rollout.observations.shape[1])
-        following = rollout.next_values(values, self._values(self._normalized(tails)))
+        following = rollout.next_values(values, self._values(self.actor.normalize(tails)))
         rewards, ends = rollout.rewards, rollout.ends.reshape(shape)
         if self._shared.normalize_rewards:
             rewards = self._scaler(rewards.reshape(shape), ends).ravel()

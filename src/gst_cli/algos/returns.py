@@ -1,4 +1,4 @@
-"""Returns and advantages over a rollout. Every array is [time, streams]."""
+"""Targets, returns and advantages. Over a rollout, every array is [time, streams]."""
 
 import numpy as np
 
@@ -11,11 +11,16 @@ def _sum_backwards(terms: np.ndarray, carried: np.ndarray) -> np.ndarray:
     return sums
 
 
+def td_target(reward: np.ndarray, next_value: np.ndarray, terminated: np.ndarray, gamma: float) -> np.ndarray:
+    """r + γ·V(s′), all of one shape. Only termination cuts the value off; a time limit does not."""
+    return np.where(terminated, reward, reward + gamma * next_value)
+
+
 def td_errors(
     rewards: np.ndarray, values: np.ndarray, next_values: np.ndarray, terminated: np.ndarray, gamma: float
 ) -> np.ndarray:
-    """δ = r + γ·V(s′) − V(s). Only termination cuts the value off; at a time limit s′ is the true last observation."""
-    return np.where(terminated, rewards, rewards + gamma * next_values) - values
+    """δ = r + γ·V(s′) − V(s). At a time limit s′ is the true last observation."""
+    return td_target(rewards, next_values, terminated, gamma) - values
 
 
 def gae(errors: np.ndarray, ends: np.ndarray, gamma: float, smoothing: float) -> np.ndarray:

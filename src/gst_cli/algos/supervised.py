@@ -43,7 +43,7 @@ class Supervised:
         self, config: SupervisedConfig, spaces: Spaces, coverage: Coverage, seed: int, *, device: str, fast_path: bool
     ) -> None:
         self._config = config
-        initial = torch.Generator().manual_seed(seeding.draw_seed(seeding.generator(seed, Source.INITIALISATION)))
+        initial = torch.Generator().manual_seed(seeding.for_weights(seed))
         layout = config.network, spaces.observation_shape, (*config.hidden_sizes, spaces.action_size)
         self._network = ConvNet.covering(coverage, *layout, fast_path=fast_path, generator=initial).to(device)
         rule = {"momentum": config.momentum, "weight_decay": config.weight_decay}

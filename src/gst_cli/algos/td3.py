@@ -9,6 +9,7 @@ from torch import Tensor
 from gst_cli import seeding
 from gst_cli.algos.base import Losses, Transition
 from gst_cli.algos.replay import Batch, ReplayBuffer
+from gst_cli.algos.returns import td_target
 from gst_cli.compress.accounting import Workload
 from gst_cli.compress.mlp import MLP, Coverage
 from gst_cli.compress.optim import Adam
@@ -18,11 +19,6 @@ from gst_cli.policy.actor import Actor
 from gst_cli.policy.normalizer import Normalizer, RunningMoments
 from gst_cli.seeding import Source
 from gst_cli.spaces import Spaces
-
-
-def td_target(reward: np.ndarray, next_value: np.ndarray, terminated: np.ndarray, gamma: float) -> np.ndarray:
-    """r + γ·Q(s′, a′), all of one shape. Only termination cuts the value off; a time limit does not."""
-    return np.where(terminated, reward, reward + gamma * next_value)
 
 
 class TD3Explorer:
@@ -58,7 +54,7 @@ class TD3:
     ) -> None:
         self._config = config
         self._noise = seeding.generator(seed, Source.UPDATE)
-        initial = torch.Generator().manual_seed(seeding.draw_seed(seeding.generator(seed, Source.INITIALISATION)))
+        initial = torch.Generator().manual_seed(seeding.for_weights(seed))
 
         def trainee(inputs: int, outputs: int) -> Trainee[MLP]:
             sizes = (inputs, *config.hidden_sizes, outputs)

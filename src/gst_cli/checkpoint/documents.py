@@ -24,14 +24,20 @@ def write(path: Path, content: Any) -> None:
     files.write_atomically(path, _encode(content))
 
 
-def read(path: Path) -> Any:
+def read_versioned(path: Path, newest_version: int) -> tuple[dict[str, Any], bytes]:
+    """Any JSON object with a `format_version` that this release knows, and the bytes that it was read from."""
     data = files.read_at_most(path, MAX_BYTES)
     try:
         document = json.loads(data)
         version = document["format_version"]
     except (ValueError, TypeError, KeyError, RecursionError):
         raise DamagedFileError(path, "it is not the JSON that was written") from None
-    files.check_version(path, version, FORMAT_VERSION)
+    files.check_version(path, version, newest_version)
+    return document, data
+
+
+def read(path: Path) -> Any:
+    document, data = read_versioned(path, FORMAT_VERSION)
     if _encode(document.get("content")) != data:
         raise DamagedFileError(path, "its checksum does not match")
     return document["content"]

@@ -16,7 +16,6 @@ from gst_cli.config.schema import Count, Whole
 from gst_cli.envs import video
 from gst_cli.envs.control import ControlTask
 from gst_cli.errors import InputError
-from gst_cli.files import home_path
 from gst_cli.images.data import ImageData
 
 if TYPE_CHECKING:  # PyTorch is imported only once the options have been read
@@ -52,7 +51,7 @@ def _play(policy: "Policy", env_id: str, settings: _Settings, film: Path | None)
 def _classify(policy: "Policy", data_dir: object, settings: _Settings) -> float:
     from gst_cli.training.evaluation import accuracy
 
-    data = ImageData(policy.origin.env_id, None if data_dir is None else str(home_path(data_dir)))
+    data = ImageData(policy.origin.env_id, None if data_dir is None else str(data_dir))
     if (data.classes, data.shape) != (policy.origin.classes, policy.spaces.observation_shape):
         raise InputError(
             f"the images in {data_dir} are not of the {len(policy.origin.classes)} classes that were learnt"

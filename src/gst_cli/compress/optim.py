@@ -174,9 +174,8 @@ class SGD(Optimizer):
         values.sub_(mean, alpha=self.learning_rate)
 
 
-def step_clipped(work: Sequence[tuple[Optimizer, Gradients]], max_norm: float) -> float:
-    """Step several optimisers, with their joint gradient shortened to `max_norm`. Gives its length before that."""
+def step_clipped(work: Sequence[tuple[Optimizer, Gradients]], max_norm: float) -> None:
+    """Step several optimisers, with their joint gradient shortened to `max_norm`."""
     norm = sum(optimizer.square_norm(gradients) for optimizer, gradients in work) ** 0.5
     for optimizer, gradients in work:
         optimizer.step(gradients, max_norm / max(norm, max_norm))
-    return norm

@@ -34,6 +34,10 @@ class Architecture:
     body: str = "mlp"
     image_shape: tuple[int, ...] = ()
 
+    @property
+    def kind(self) -> str:
+        return f"{self.head}_{self.body}"
+
     @functools.cache  # noqa: B019 (a run has two at most, and asks at every sync)
     def encode(self) -> bytes:
         given = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) != field.default}
@@ -89,11 +93,12 @@ class Actor(nn.Module):
         sizes = (body.layers[0].in_features, *(layer.out_features for layer in body.layers))
         return Architecture(sizes, structures, normalized, self.head)
 
+    def normalize(self, observations: np.ndarray) -> np.ndarray:
+        return observations if self.normalizer is None else self.normalizer(observations)
+
     def outputs(self, observations: np.ndarray) -> np.ndarray:
         """[batch, observation size] → [batch, action size]."""
-        if self.normalizer is not None:
-            observations = self.normalizer(observations)
-        return self.body.infer(observations)
+        return self.body.infer(self.normalize(observations))
 
     def act(self, observations: np.ndarray) -> np.ndarray:
         """Without noise: actions that `Spaces.to_bounds` takes."""

@@ -32,7 +32,7 @@ def metadata(policy: Policy) -> dict[str, str]:
     architecture, classes = policy.actor.architecture, policy.origin.classes
     return {
         "format_version": str(FORMAT_VERSION),
-        "kind": f"{architecture.head}_{architecture.body}",
+        "kind": architecture.kind,
         "env_id": policy.origin.env_id,
         "observation_shape": json.dumps(policy.spaces.observation_shape),
         "action_shape": json.dumps(policy.spaces.low.shape),

@@ -78,7 +78,7 @@ def encode(policy: Policy, dtype: torch.dtype) -> bytes:
                 tensors[name.replace("values", "mask")] = mask
     architecture = policy.actor.architecture
     description = _Description(
-        kind=f"{architecture.head}_{architecture.body}",
+        kind=architecture.kind,
         sizes=architecture.sizes,
         structures=architecture.structures,
         normalized=architecture.normalized,

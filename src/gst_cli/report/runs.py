@@ -1,6 +1,5 @@
 """Find the runs below a folder and read each, whatever state it is in."""
 
-import json
 import math
 import os
 import re
@@ -10,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gst_cli import files
 from gst_cli.checkpoint import documents
 from gst_cli.errors import InputError
 from gst_cli.files import DamagedFileError
@@ -21,7 +19,6 @@ from gst_cli.training import folder
 
 FINISHED = "finished"
 FIGURES = ("final_return", "compression_avg", "compression_final", "sync_bytes", "wall_seconds")
-_NEWEST_FORMAT = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +68,7 @@ def _walk(root: Path) -> Iterator[tuple[Path, OSError | None]]:
 
 
 def _read_summary(path: Path) -> dict[str, Any]:
-    data = files.read_at_most(path, documents.MAX_BYTES)
-    try:
-        summary = json.loads(data)
-        version = summary["format_version"]
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise DamagedFileError(path, "it is not the JSON that was written") from None
-    files.check_version(path, version, _NEWEST_FORMAT)
+    summary, _ = documents.read_versioned(path, folder.SUMMARY_VERSION)
     if summary.get("status") not in (FINISHED, "failed", "interrupted"):
         raise DamagedFileError(path, "it has no known status")
     return summary
