@@ -94,5 +94,12 @@ def connect(address: str | None, **options: Any) -> Iterator[Any]:
                 ray.shutdown()
 
 
+def placement(ray: Any, number: int) -> Any:
+    """Deals actors out to the live nodes that offer cores. Ray's own SPREAD may put them all on one node."""
+    alive = [node for node in ray.nodes() if node["Alive"]]
+    nodes = sorted(node["NodeID"] for node in [node for node in alive if node["Resources"].get("CPU")] or alive)
+    return ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(nodes[number % len(nodes)], soft=True)
+
+
 def _descendants() -> set[psutil.Process]:
     return set(psutil.Process().children(recursive=True))

@@ -107,7 +107,8 @@ class RemoteWorker:
 
     def _launch(self) -> None:
         # It reserves no core, so that any number of workers can start on any cluster.
-        self._host = self._ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_Host).remote()
+        place = cluster.placement(self._ray, self._number)
+        self._host = self._ray.remote(num_cpus=0, scheduling_strategy=place)(_Host).remote()
         self._started = self._host.start.remote(*self._start_arguments)
         self._has_weights = False
 
