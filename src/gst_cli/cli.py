@@ -15,7 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from gst_cli import __version__
+from gst_cli import __version__, machine
 from gst_cli.config import checks, compose, overrides
 from gst_cli.errors import InputError, Interrupted, RunError, suggest
 from gst_cli.sweep.plan import Launch, Sweep
@@ -110,6 +110,7 @@ def _dispatch(argv: list[str]) -> None:
 
 
 def main() -> None:
+    machine.collect_garbage_seldom()
     try:
         _dispatch(sys.argv[1:])
     except (InputError, RunError, OSError) as error:

@@ -1,14 +1,19 @@
 """What this machine has, and how the process is set up to use it."""
 
+import atexit
 import contextlib
 import ctypes
+import functools
+import gc
 import os
 import platform
+import subprocess
 from pathlib import Path
 
 import psutil
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_USUAL_THRESHOLD = gc.get_threshold()[0]
 
 
 def cores() -> int:
@@ -36,6 +41,35 @@ def processor() -> str:
         flags = facts.get("flags", "").split()
         return facts["model name"] + (" (AVX-512)" if "avx512f" in flags else " (AVX2)" if "avx2" in flags else "")
     return platform.processor() or platform.machine()
+
+
+@functools.cache
+def commit() -> str | None:
+    """Of the checkout that this code runs from, if it does; marked if the code or its config has been edited."""
+    root = Path(__file__).resolve().parents[2]
+
+    def git(*words: str) -> str:
+        return subprocess.check_output(
+            ["git", "--no-optional-locks", *words], cwd=root, stderr=subprocess.DEVNULL, text=True
+        )
+
+    if (root / ".git").exists() and (root / "src" / "gst_cli").is_dir():
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            return git("rev-parse", "--short", "HEAD").strip() + "-edited" * bool(
+                git("status", "--short", "src", "conf")
+            )
+    return None
+
+
+def collect_garbage_seldom() -> None:
+    """The imports make a million lasting objects. Searching them for cycles, also at exit, would take a second."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
+def collect_garbage_as_usual() -> None:
+    """For training, where a cycle may hold large tensors."""
+    gc.set_threshold(_USUAL_THRESHOLD)
 
 
 def use_threads(threads: int) -> None:

@@ -9,6 +9,7 @@ from gst_cli.compress.layers import covered_layers
 from gst_cli.compress.mlp import Coverage
 from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Schedule
 from gst_cli.compress.structures import DENSE, Structure
+from gst_cli.compress.trainee import Prunable
 from gst_cli.config.schema import Config, GSTConfig
 from gst_cli.training.progress import Progress
 
@@ -39,8 +40,9 @@ class Compression:
     def __init__(self, config: Config, learner: Learner) -> None:
         self._learner = learner
         gst, trainees = config.gst, learner.trainees
-        critics = {trainees[name]: gst.prune.critic_share for name in trainees if name.startswith("critic")}
-        self._compressor = Compressor(trainees.values(), _schedule(config), phases(gst)[1], gst.s_shift, critics)
+        critics = [trainee for name, trainee in trainees.items() if name.startswith("critic")]
+        shares: dict[Prunable, float] = dict.fromkeys(critics, gst.prune.critic_share)
+        self._compressor = Compressor(trainees.values(), _schedule(config), phases(gst)[1], gst.s_shift, shares)
         for trainee in trainees.values():  # once, so that the step size does not jump at a phase shift
             for layer in covered_layers(trainee.network).values():
                 trainee.slot(layer).rate_scale = layer.structure.sharing**gst.rate_power

@@ -20,6 +20,7 @@ from gst_cli.training.signals import StopRequest
 def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = False, salvage: bool = False) -> float:
     """Gives the final evaluation's mean return. The caller holds the folder's lock."""
     machine.use_threads(config.threads)
+    machine.commit()  # remembered now, since the checkout may move on while the run goes
     for notice in checks.notices(config):
         notify(notice)
     with contextlib.closing(Experiment(config)) as experiment:
@@ -64,6 +65,7 @@ def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, 
         experiment.syncing.start()
         experiment.metrics.open(directory, progress)
         checkpointing.save()
+    machine.collect_garbage_as_usual()
     with display.ProgressDisplay(progress, experiment.compression) as bar:
         try:
             callbacks = [*experiment.callbacks, checkpointing, bar]

@@ -68,6 +68,7 @@ def summarise(experiment: Experiment, status: str, error: str | None) -> dict[st
             if learner.workloads()
         },
         "weights_sha256": weights_sha256(learner),
+        "commit": machine.commit(),
         "processor": machine.processor(),
         "versions": {
             "gst-run": __version__,
