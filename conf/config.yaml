@@ -87,6 +87,7 @@ hydra:
 
         gst-run env=humanoid algo=td3 gst.block=4    train
         gst-run -m gst.block=2,4 seed=0,1,2          sweep [hydra/launcher=joblib]
+        gst-run -m experiment=NAME                   a paper's table [budget=smoke|desk|paper dry_run=true]
         gst-run resume=RUN_DIR [steps=N]             continue a run
         gst-run command=eval path=RUN_DIR_OR_POLICY  score a policy [eval.episodes=N seed=N eval.video=true]
         gst-run command=report path=DIR              tables and plots over the runs below DIR

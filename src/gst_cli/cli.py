@@ -18,6 +18,7 @@ from omegaconf import DictConfig
 from gst_cli import __version__, machine
 from gst_cli.config import checks, compose, overrides
 from gst_cli.errors import InputError, Interrupted, RunError, suggest
+from gst_cli.papers import catalogue
 from gst_cli.sweep.plan import Launch, Sweep
 from gst_cli.training import folder
 from gst_cli.training.signals import StopRequest
@@ -58,6 +59,11 @@ def _refuse(message: str) -> NoReturn:
 def _train(args: argparse.Namespace, launch: Launch) -> None:
     """Check every job and claim the output folder before Hydra is let in."""
     composer = compose.Composer(args.config_name or "config", args.config_dir)
+    if any(map(catalogue.is_named_by, args.overrides)):
+        if args.cfg or args.info:
+            raise InputError("an experiment has many configs; dry_run=true lists each job's command")
+        importlib.import_module("gst_cli.commands.experiment").main(composer, args.overrides, launch)
+        return
     parsed = composer.with_algorithm(composer.tidy(args.overrides))
     words = [str(override.input_line) for override in parsed]
     sweep = args.multirun or "hydra.mode=MULTIRUN" in words
@@ -100,7 +106,7 @@ def _dispatch(argv: list[str]) -> None:
     command = _take_command(args)
     launch = functools.partial(_hand_to_hydra, flags)
     if args.help or args.hydra_help or args.shell_completion:
-        launch(_run, [] if command else args.overrides)
+        launch(_run, [] if command or any(map(catalogue.is_named_by, args.overrides)) else args.overrides)
     elif command and flags:
         raise InputError(f"{flags[0]} is only for starting a run or a sweep")
     elif command:

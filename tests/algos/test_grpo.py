@@ -1,4 +1,4 @@
-"""On a tiny random language model with a tokenizer of single characters, so nothing is downloaded."""
+"""On a tiny random language model."""
 
 import copy
 import shutil
@@ -7,10 +7,10 @@ import sys
 import numpy as np
 import pytest
 import safetensors.torch
-import tokenizers
 import torch
 import transformers
 
+import tiny_model
 from gst_cli.algos import grpo, language
 from gst_cli.config import checks, compose
 from gst_cli.envs import arithmetic
@@ -23,16 +23,7 @@ from harness import FAULTS, advance, gst_run, outcome, resume, rows, summary
 
 @pytest.fixture(scope="module", params=["Llama", "GPT2"])
 def model(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("model")
-    characters = tokenizers.Tokenizer(tokenizers.models.BPE({c: n for n, c in enumerate("0123456789+=\n")}, []))
-    characters.decoder = tokenizers.decoders.Fuse()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=characters).save_pretrained(folder)
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    tokens = {"vocab_size": 13, "bos_token_id": 12, "eos_token_id": 12, "tie_word_embeddings": True}
-    config = getattr(transformers, f"{request.param}Config")(**sizes, **tokens, max_position_embeddings=32)
-    torch.manual_seed(0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    return folder
+    return tiny_model.save(tmp_path_factory.mktemp("model"), request.param)
 
 
 @pytest.fixture

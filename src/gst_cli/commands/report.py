@@ -18,7 +18,7 @@ def main(words: Sequence[str]) -> None:
     if type(margin) not in (int, float) or not 0 <= margin < 1:
         raise InputError(f"margin={margin} must be a share of the dense return from 0 to below 1, such as 0.05")
     report = results.analyse(path.absolute(), margin)
-    output.write(report, path / output.FOLDER)
+    output.write(output.contents(report), path / output.FOLDER)
     if report.results:
         print(formats.plain(tables.readable(report)), end="\n\n")
     print(output.tally(report))

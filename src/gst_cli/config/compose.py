@@ -97,6 +97,13 @@ class Composer:
         tasks = self._grid([override for override in of_task if not override.is_interval_sweep()])
         return [*parsed, overrides.parse("algo=ppo")] if all(map(self._needs_ppo, tasks)) else parsed
 
+    def spelt(self, words: Sequence[str]) -> list[str]:
+        """One job's words as Hydra must get them."""
+        return [str(override.input_line) for override in self.with_algorithm(self.tidy(words))]
+
+    def load(self, words: Sequence[str]) -> Config:
+        return to_config(self.compose(self.spelt(words)))
+
     def _needs_ppo(self, words: Sequence[str]) -> bool:
         if (key := tuple(words)) not in self._ppo_needed:
             composed, self._ppo_needed[key] = self.compose(words), False
@@ -201,9 +208,7 @@ def output_dir(composed: DictConfig, *, sweep: bool) -> Path:
 
 def load(*words: str) -> Config:
     """The config that `gst-run WORDS…` would train with."""
-    composer = Composer()
-    parsed = composer.with_algorithm(composer.tidy(words))
-    return to_config(composer.compose([str(override.input_line) for override in parsed]))
+    return Composer().load(words)
 
 
 def value_set_by(word: str, key: str) -> Any:

@@ -1,6 +1,6 @@
 """The report's folder: report.md, and the tables and plots beside it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gst_cli.errors import InputError
@@ -57,9 +57,8 @@ def contents(report: Report) -> dict[str, bytes]:
     return {name: text.encode(errors="backslashreplace") for name, text in texts.items()} | plots.draw(report.tasks)
 
 
-def write(report: Report, directory: Path) -> None:
+def write(made: Mapping[str, bytes], directory: Path) -> None:
     """Touches no file but the report's own."""
-    made = contents(report)
     try:
         directory.mkdir(exist_ok=True)
         for name, data in made.items():

@@ -1,6 +1,7 @@
 """Learning curves, CR over training and return against average CR, each with a panel for every task."""
 
 import io
+import logging
 import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -147,6 +148,7 @@ def figure_of(panel: Panel, tasks: Mapping[str, Sequence[Result]]) -> Figure:
 
 def draw(tasks: Mapping[str, Sequence[Result]]) -> dict[str, bytes]:
     """By file name. They hold no date and ignore the user's matplotlibrc, so equal runs give equal bytes."""
+    logging.getLogger("fontTools").setLevel(logging.WARNING)  # Hydra would print each step of embedding a font
     images = {}
     shown = dict(list(tasks.items())[:MAX_PANELS])
     with matplotlib.style.context(["default", STYLE]):

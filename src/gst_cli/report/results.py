@@ -40,7 +40,7 @@ class Report:
 
 
 def _compare(group: Group, candidates: Sequence[Group], margin: float) -> tuple[Group | None, Estimate, str]:
-    if group.is_dense:
+    if group in candidates:
         return None, Estimate(), "baseline"
     if len(candidates) != 1:
         return None, Estimate(), "no single dense group" if candidates else "no dense group"
@@ -48,7 +48,8 @@ def _compare(group: Group, candidates: Sequence[Group], margin: float) -> tuple[
     return candidates[0], statistics.difference(*sides), statistics.verdict(*sides, margin)
 
 
-def _result(group: Group, candidates: Sequence[Group], margin: float) -> Result:
+def result_of(group: Group, candidates: Sequence[Group], margin: float) -> Result:
+    """`candidates` are the groups that could be its baseline."""
     returns = group.figures("final_return")
     return Result(
         group,
@@ -65,4 +66,4 @@ def analyse(root: Path, margin: float = statistics.MARGIN) -> Report:
     if not (found := groups.mark_repeats(runs.find(root))):
         raise InputError(f"path={root} holds no runs; give a run's folder, or a folder above some")
     baselines = groups.baselines(groups.collect(found))
-    return Report(found, [_result(group, candidates, margin) for group, candidates in baselines.items()], margin)
+    return Report(found, [result_of(group, candidates, margin) for group, candidates in baselines.items()], margin)

@@ -10,28 +10,28 @@ from gst_cli.report.settings import ALGORITHM, METHOD, TASK
 from gst_cli.report.statistics import Estimate
 
 FORMAT_VERSION = 1
-_MISSING = Figure("n/a")
-_BYTES = {"TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3, "B": 1}
-_SECONDS = {"h": 3600, "min": 60, "s": 1}
+MISSING = Figure("n/a")
+BYTES = {"TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3, "B": 1}
+SECONDS = {"h": 3600, "min": 60, "s": 1}
 _ESTIMATES = ("return_mean", "return_iqm", "difference")
 
 
-def _decimals(results: Sequence[Result]) -> int:
+def decimals_for(results: Sequence[Result]) -> int:
     """Three digits of a task's largest return."""
     largest = max(abs(result.mean.value) for result in results) or 1
     return min(max(2 - math.floor(math.log10(largest)), 0), 8)
 
 
-def _estimate(estimate: Estimate, decimals: int, sign: str = "") -> Figure:
+def with_interval(estimate: Estimate, decimals: int, sign: str = "") -> Figure:
     value, low, high = (f"{number:{sign}z.{decimals}f}" for number in estimate)
     if math.isnan(estimate.low):
-        return _MISSING if math.isnan(estimate.value) else Figure(value)
+        return MISSING if math.isnan(estimate.value) else Figure(value)
     return Figure(f"{value} [{low}, {high}]")
 
 
-def _amount(value: float, units: Mapping[str, float]) -> Figure:
+def amount(value: float, units: Mapping[str, float]) -> Figure:
     if math.isnan(value):
-        return _MISSING
+        return MISSING
     unit = next((unit for unit, size in units.items() if value >= size), list(units)[-1])
     return Figure(f"{value / units[unit]:.{0 if unit == 'B' else 1}f} {unit}")
 
@@ -43,13 +43,13 @@ def _rounded(result: Result, decimals: int) -> list[str]:
         group.task,
         group.label,
         Figure(seeds if seeds == group.seeds_started else f"{seeds} of {group.seeds_started}"),
-        _estimate(result.mean, decimals),
-        _estimate(result.interquartile_mean, decimals),
-        _estimate(result.difference, decimals, "+"),
+        with_interval(result.mean, decimals),
+        with_interval(result.interquartile_mean, decimals),
+        with_interval(result.difference, decimals, "+"),
         result.verdict,
-        _MISSING if math.isnan(ratio) else Figure(f"{ratio:z.1%}"),
-        _amount(result.sync_bytes, _BYTES),
-        _amount(result.wall_seconds, _SECONDS),
+        MISSING if math.isnan(ratio) else Figure(f"{ratio:z.1%}"),
+        amount(result.sync_bytes, BYTES),
+        amount(result.wall_seconds, SECONDS),
     ]
 
 
@@ -57,7 +57,7 @@ def readable(report: Report) -> list[Row]:
     header = ["task", "group", "seeds", "mean return", "IQM", "minus dense", "verdict", "avg. CR", "traffic", "time"]
     rows, against = [header], ["against"]
     for results in report.tasks.values():
-        decimals = _decimals(results)
+        decimals = decimals_for(results)
         rows += [_rounded(result, decimals) for result in results]
         against += [result.baseline.label if result.baseline else "" for result in results]
     if set(against[1:]) <= {"", "dense"}:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ from gst_cli.training import folder
 
 LOG = "job.log"
 STOPPED = "it was stopped"
+NAME_KEY = "job"  # through which Hydra sweeps over jobs that form no grid
 # In the sweep's folder, through which it and its jobs reach one another on any machine.
 STOP = ".stop"
 OUTCOMES = ".outcomes"
@@ -57,7 +58,8 @@ class Job:
     launcher: Launcher
     owner: int  # the id of the sweep's own process
     slots: int | None  # how many jobs may run at once, if the launcher does not see to that
-    composer: tuple[str, str | None] | None  # given if the jobs' tasks need different algorithms
+    composer: tuple[str, str | None] | None  # given if the jobs are listed, or their tasks need different algorithms
+    listed: Mapping[str, Sequence[str]]  # the words of each, by its name
 
     def __call__(self, composed: DictConfig) -> float:
         hydra = HydraConfig.get()
@@ -80,7 +82,7 @@ class Job:
         with contextlib.chdir(cwd):
             if self.composer:
                 composer = compose.Composer(*self.composer)
-                words = [str(override.input_line) for override in composer.with_algorithm(composer.tidy(words))]
+                words = composer.spelt(self.listed[composed[NAME_KEY]] if self.listed else words)
                 composed = composer.compose(words)
             config = compose.to_config(composed)
         if not folder.holds_run(directory):

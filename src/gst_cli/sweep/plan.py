@@ -1,18 +1,20 @@
 """The sweep's own process: check the jobs, fit the launcher to the cores, run, and list what came of each."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
 from gst_cli import cluster
 from gst_cli.config import checks, compose, overrides
+from gst_cli.config.schema import Config
 from gst_cli.errors import InputError, Interrupted, RunError
 from gst_cli.sweep import job, launchers
 from gst_cli.training import folder
@@ -22,19 +24,40 @@ Launch = Callable[[Callable[[DictConfig], float], list[str]], None]
 _BEST = "optimization_results.yaml"
 
 
+class Listed(NamedTuple):
+    words: Sequence[str]
+    config: Config
+
+
 class Sweep:
-    def __init__(self, composer: compose.Composer, parsed: Sequence[Override], composed: DictConfig) -> None:
+    def __init__(
+        self,
+        composer: compose.Composer,
+        parsed: Sequence[Override],
+        composed: DictConfig,
+        listed: Mapping[str, Listed] | None = None,
+    ) -> None:
+        """`listed` has the jobs by their folders' names, if they are no grid. `parsed` then holds only Hydra's keys."""
         self._hydra, self._composer = composed.hydra, composer
         self._words = [str(override.input_line) for override in parsed]
         self._fixed = {override.key_or_group for override in parsed if not override.is_sweep_override()}
         self._directory = compose.output_dir(composed, sweep=True).absolute()
         self._launcher = launchers.identify(self._hydra.launcher)
         is_grid = self._hydra.sweeper._target_.endswith(".BasicSweeper")
-        jobs = composer.jobs(parsed, composed) if is_grid else {}
+        self._listed = {name: own.words for name, own in (listed or {}).items()}
+        if listed:
+            if not is_grid:
+                raise InputError("an experiment lists its own jobs, so it takes no hydra/sweeper")
+            jobs = {Path(name): own.config for name, own in listed.items()}
+            self._words += [f"+{job.NAME_KEY}={','.join(listed)}", f"hydra.sweep.subdir=${{{job.NAME_KEY}}}"]
+            self._fixed.add(job.NAME_KEY)
+        else:
+            jobs = composer.jobs(parsed, composed) if is_grid else {}
         self._grid = {self._directory / name: config for name, config in jobs.items()}
         self._configs = list(jobs.values()) or composer.extreme_trials(parsed, composed)
         self._cores = max(config.threads * (1 + config.workers * (config.runtime == "ray")) for config in self._configs)
-        for config in self._configs if self._launcher.is_here else ():
+        but_for_seeds = {repr(dataclasses.replace(config, seed=0)): config for config in self._configs}
+        for config in but_for_seeds.values() if self._launcher.is_here else ():
             checks.check_feasible(config)
 
     def run(self, launch: Launch) -> None:
@@ -87,7 +110,8 @@ class Sweep:
     def _job(self) -> job.Job:
         slots = launchers.at_once(self._cores) if self._launcher.needs_slots else None
         is_mixed = len({config.algo.name for config in self._configs}) > 1
-        return job.Job(self._directory, self._launcher, os.getpid(), slots, self._composer.source if is_mixed else None)
+        source = self._composer.source if is_mixed or self._listed else None
+        return job.Job(self._directory, self._launcher, os.getpid(), slots, source, self._listed)
 
     def _overrides(self) -> list[str]:
         ours = [f"hydra.sweep.dir={self._directory}", "hydra.output_subdir=null"]
@@ -98,16 +122,19 @@ class Sweep:
         """Gives the names of those that did not finish."""
         unfinished = []
         print(f"\njobs in {self._directory}")
-        for directory in outcomes if len(outcomes) >= len(self._grid) else self._grid:
+        directories = outcomes if len(outcomes) >= len(self._grid) else self._grid
+        names = {directory: os.path.relpath(directory, self._directory) for directory in directories}
+        width = max([4, *map(len, names.values())])
+        for directory, name in names.items():
             summary, outcome = folder.read_summary(directory), outcomes.get(directory, {})
-            name, status = os.path.relpath(directory, self._directory), summary.get("status", "unfinished")
+            status = summary.get("status", "unfinished")
             if (error := outcome.get("error")) and status != "interrupted" and error != job.STOPPED:
                 status = "failed"
             varied = [
                 word for word in outcome.get("words", ()) if word.partition("=")[0].lstrip("+") not in self._fixed
             ]
             result = f"{summary['final_return']:.6g}" if status == "finished" else (error or "").partition("\n")[0]
-            print(f"  {name:<4} {status:<12} {' '.join(varied)}  {result}", flush=True)
+            print(f"  {name:<{width}} {status:<12} {' '.join(varied)}  {result}", flush=True)
             if status != "finished":
                 unfinished.append(name)
         return unfinished

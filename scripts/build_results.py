@@ -1,0 +1,84 @@
+"""Write docs/results.md, its plots and the README's headline table, from the per-seed figures in results/*/."""
+
+import argparse
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from gst_cli.papers import catalogue, claims, comparison, page, records
+from gst_cli.report import formats
+from gst_cli.report.runs import Run
+
+ROOT = Path(__file__).resolve().parents[1]
+ORDER = ("td3_mujoco", "conversions", "football", "breakout", "cifar10", "imagenet", "pulse_sparsity")
+HEADLINE = re.compile(r"(?<=<!-- from scripts/build_results.py -->\n).*?(?=<!-- end -->)", re.DOTALL)
+
+
+def recorded() -> dict[str, dict[Path, list[Run]]]:
+    """By experiment and folder."""
+    found = defaultdict(dict)
+    for path in sorted(ROOT.glob(f"results/*/{records.SCORES}")):
+        runs = records.read(path.parent)
+        found[runs[0].summary["experiment"]][path.parent] = runs
+    return found
+
+
+def sources(folders: dict[Path, list[Run]]) -> Iterator[str]:
+    for folder, runs in folders.items():
+        budgets, commits, processors = (
+            ", ".join(sorted({run.summary[key] for run in runs})) for key in ("budget", "commit", "processor")
+        )
+        note = f" {path.read_text().strip()}" if (path := folder / "note.md").exists() else ""
+        link = f"[{folder.name}](../results/{folder.name}/{records.SCORES})"
+        yield f"Seeds and commands: {link}, at the `{budgets}` budget and commit {commits}, on {processors}.{note}"
+
+
+def build(*, with_plots: bool) -> dict[Path, bytes]:
+    made, verdicts, sections, readme = {}, [claims.HEADER], [], (ROOT / "README.md").read_text()
+    found = recorded()
+    for name in sorted(catalogue.names(), key=lambda name: (*ORDER, name).index(name)):
+        experiment, runs = catalogue.load(name), [run for runs in found[name].values() for run in runs]
+        if len({run.name for run in runs}) < len(runs):
+            sys.exit(f"results/ holds a seed of {name} twice")
+        tasks = comparison.compare(experiment, runs)
+        verdicts += claims.rows(name, tasks)
+        sections.append(f"## {experiment.title}")
+        if not tasks:
+            sections.append(f"`experiment={name}` has not been run.")
+            continue
+        sections += page.paragraphs(experiment, tasks)
+        images = page.draw(tasks) if with_plots else {}
+        for plot in ("learning_curves", *["return_vs_compression"] * (name in ORDER[:2])):
+            sections.append(f"![{plot.replace('_', ' ')}](plots/{name}_{plot}.png)")
+            if with_plots:
+                made[ROOT / "docs" / "plots" / f"{name}_{plot}.png"] = images[f"{plot}.png"]
+        sections += sources(found[name])
+        if experiment.goals and (target := page.target_table(tasks)):
+            readme = HEADLINE.sub(formats.markdown(target).replace("\\", r"\\") + "\n", readme)
+    opening = [
+        "# Results",
+        "`scripts/build_results.py` writes this page from the per-seed figures of the [experiments](experiments.md).",
+        "## The papers' claims",
+        formats.markdown(verdicts),
+        page.RULES,
+    ]
+    text = "\n\n".join([*opening, *sections]) + "\n"
+    return made | {ROOT / "docs" / "results.md": text.encode(), ROOT / "README.md": readme.encode()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing, and fail if the pages are out of date")
+    check = parser.parse_args().check
+    for path, data in build(with_plots=not check).items():
+        if not check:
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(data)
+        elif path.read_bytes() != data:
+            sys.exit(f"{path.name} is out of date; run scripts/build_results.py")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The papers' tables: their jobs, their cost, and our figures beside theirs."""

@@ -1,0 +1,49 @@
+"""The experiments in conf/experiment/: each has arms, and for each budget the tasks that run some of them."""
+
+from typing import Annotated
+
+import yaml
+from pydantic import BeforeValidator, ConfigDict, TypeAdapter
+from pydantic.dataclasses import dataclass
+
+from gst_cli.config.compose import CONF_DIR
+from gst_cli.errors import InputError, suggest
+
+_FOLDER = CONF_DIR / "experiment"
+_STRICT = ConfigDict(extra="forbid")
+Words = Annotated[tuple[str, ...], BeforeValidator(str.split)]
+
+
+@dataclass(frozen=True, config=_STRICT)
+class Block:
+    env: str
+    settings: Words  # they win over an arm's
+    seeds: int
+    arms: Words = ()  # none stands for all
+
+
+@dataclass(frozen=True, config=_STRICT)
+class Experiment:
+    name: str
+    title: str
+    about: str
+    arms: dict[str, Words]  # the first is the baseline
+    budgets: dict[str, list[Block]]
+    goals: dict[str, float] | None = None  # by env: the return that is timed
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
+
+
+def is_named_by(word: str) -> bool:
+    """`+experiment=mine` stays Hydra's way to a file in the user's own config folder."""
+    key, _, value = word.partition("=")
+    return key == "experiment" or (key == "+experiment" and value.lower() in names())
+
+
+def load(name: str) -> Experiment:
+    if name.lower() not in names():
+        raise InputError(f"experiment={name} is not known; {suggest(name, names())}")
+    values = yaml.safe_load((_FOLDER / f"{name.lower()}.yaml").read_bytes())
+    return TypeAdapter(Experiment).validate_python({"name": name.lower(), **values})

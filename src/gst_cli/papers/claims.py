@@ -1,0 +1,200 @@
+"""What the two papers claim, and the rule by which our figures reproduce each claim or do not."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from gst_cli.papers import records
+from gst_cli.papers.comparison import Arms, Tasks, budget, compression, in_points, mean, percent, relative_difference
+from gst_cli.report import statistics, tables
+from gst_cli.report.results import Result
+from gst_cli.report.statistics import Estimate, Verdict
+
+REPRODUCED, NOT_REPRODUCED, NOT_RUN = "reproduced", "not reproduced", "not run at this budget"
+# The cubic timetable's mean sparsity: none for a fifth of the steps, 3/4 of 80% for three fifths, and 80% for the last.
+STANDARD_SPARSITY = 0.8 * (0.6 * 0.75 + 0.2)
+TARGET_RATIO, TARGET_LEAD, TARGET_RETURN = 0.75, 0.25, 0.95
+_ALEXNET_PARAMETERS = 61_100_840  # with ImageNet's thousand classes
+_LARGE_PARAMETERS, _LARGE_COMPUTE_SECONDS = 7e9, 50
+_SMALL_MODEL = "smollm2_135m"
+
+
+class Finding(NamedTuple):
+    ours: str = "none"
+    budget: str = ""
+    verdict: str = NOT_RUN
+
+
+class Claim(NamedTuple):
+    experiment: str
+    env: str
+    subject: str
+    paper: str
+    judge: Callable[[Arms], Finding]
+
+    def row(self, tasks: Tasks) -> list[str]:
+        return [self.subject, self.paper, *self.judge(tasks.get(self.env, {}))]
+
+
+def _finding(ours: str, result: Result, least_steps: float, holds: bool) -> Finding:
+    """A run of fewer steps cannot test the claim."""
+    tested = mean(result, "steps") >= least_steps
+    return Finding(ours, budget(result), (REPRODUCED if holds else NOT_REPRODUCED) if tested else NOT_RUN)
+
+
+def _compared(arms: Arms, arm: str) -> Result | None:
+    return arms[arm] if arm in arms and arms[arm].baseline else None
+
+
+def _reward(result: Result) -> str:
+    return f"return {percent(relative_difference(result), '+')} against dense: {result.verdict}"
+
+
+def _ratio_without_drop(arm: str, least_ratio: float, least_steps: int, arms: Arms) -> Finding:
+    if not (result := _compared(arms, arm)):
+        return Finding()
+    ratio = compression(result)
+    holds = ratio.value >= least_ratio and result.verdict == Verdict.NO_DROP
+    return _finding(f"average CR {percent(ratio)}; {_reward(result)}", result, least_steps, holds)
+
+
+def lead_over_iterative(arms: Arms) -> Estimate:
+    """The timetable fixes iterative pruning's CR, so without such a run it is worked out."""
+    gst = arms["gst"]
+    theirs = (
+        compression(arms["iterative"]).value if "iterative" in arms else STANDARD_SPARSITY * mean(gst, "covered_share")
+    )
+    return Estimate(*(ratio - theirs for ratio in compression(gst)))
+
+
+def _lead_without_drop(least_steps: int, arms: Arms) -> Finding:
+    if not (result := _compared(arms, "gst")):
+        return Finding()
+    lead = lead_over_iterative(arms)
+    whose = "iterative pruning" if "iterative" in arms else "the standard timetable's CR"
+    holds = lead.value >= 0.25 and result.verdict == Verdict.NO_DROP
+    return _finding(f"{in_points(lead)} points above {whose}; {_reward(result)}", result, least_steps, holds)
+
+
+def meets_target(arms: Arms) -> bool:
+    """This project's own target for GST, which is about means."""
+    gst = arms["gst"]
+    compresses = compression(gst).value >= TARGET_RATIO and lead_over_iterative(arms).value >= TARGET_LEAD
+    return compresses and 1 + relative_difference(gst).value >= TARGET_RETURN
+
+
+def _accuracy(ratio: float, accuracy: float, gap: float, least_steps: int, parameters: int, arms: Arms) -> Finding:
+    if not (result := _compared(arms, "gst")):
+        return Finding()
+    own_ratio, points = compression(result), in_points(result.difference, "+")
+    ours = f"average CR {percent(own_ratio)}; accuracy {percent(result.mean)}, {points} points against dense"
+    holds = own_ratio.value >= ratio and result.mean.value >= accuracy and result.difference.value >= -gap
+    return _finding(ours, result, least_steps if mean(result, "parameters_dense") >= parameters else math.inf, holds)
+
+
+def _shares(result: Result) -> str:
+    return ", ".join(percent(statistics.bootstrap(result.group.figures(name)), "", 2) for name in records.UNCHANGED)
+
+
+def _mostly_unchanged(arms: Arms) -> Finding:
+    if not arms:
+        return Finding()
+    shares = {arm: statistics.bootstrap(result.group.figures(records.UNCHANGED[0])) for arm, result in arms.items()}
+    ours = "; ".join(f"{arm}: {percent(share, '', 2)}" for arm, share in shares.items())
+    return _finding(ours, next(iter(arms.values())), 32, all(share.value > 0.99 for share in shares.values()))
+
+
+def _unchanged_as_published(model: str, rate: str, published: Sequence[float], arms: Arms) -> Finding:
+    """It holds if at most a quarter more values change than did in the paper, over each span."""
+    if result := arms.get(f"{model}_{rate}"):
+        changed = [100 - 100 * mean(result, name) for name in records.UNCHANGED]
+        holds = all(ours <= 1.25 * (100 - theirs) for ours, theirs in zip(changed, published, strict=True))
+        return _finding(_shares(result), result, 32, holds)
+    result = arms.get(f"{_SMALL_MODEL}_{rate}")
+    return Finding(f"on SmolLM2-135M instead: {_shares(result)}", budget(result)) if result else Finding()
+
+
+def gbit_per_s_needed(sync_bytes: float, compute_seconds: float) -> float:
+    """For a blocking learner to compute 90% of the time."""
+    return 8e-9 * sync_bytes / (compute_seconds / 9)
+
+
+def _at_7b(describe: Callable[[float], str], most_bytes: float, arms: Arms) -> Finding:
+    """A smaller model's bytes are scaled up for the reader, but test nothing."""
+    if not {"dense", "pulse"} <= set(arms):
+        return Finding()
+    parameters = mean(arms["pulse"], "parameters_dense")
+    growth = max(_LARGE_PARAMETERS / parameters, 1)
+    dense, pulse = (growth * mean(arms[arm], "bytes_per_sync") for arm in ("dense", "pulse"))
+    ours = f"{describe(dense)} to {describe(pulse)}"
+    if growth > 1:
+        return Finding(f"{ours}, projected from {parameters / 1e6:,.3g}M parameters", budget(arms["pulse"]))
+    return _finding(ours, arms["pulse"], 8, pulse <= most_bytes)
+
+
+def _lossless(arms: Arms) -> Finding:
+    if not {"dense", "pulse"} <= set(arms):
+        return Finding()
+    dense, pulse = (
+        {run.seed: run.summary["weights_sha256"] for run in arms[arm].group.runs} for arm in ("dense", "pulse")
+    )
+    if not (same := [dense[seed] == pulse[seed] for seed in dense if seed in pulse]):
+        return Finding()
+    return _finding(f"the same final weights for {sum(same)} of {len(same)} seeds", arms["pulse"], 8, all(same))
+
+
+def _qwen(size: str, rate: str, *published: float) -> Claim:
+    subject = f"Qwen2.5-{size} at {rate}: unchanged after 1, 8, 32 steps"
+    judge = partial(_unchanged_as_published, f"qwen2.5_{size.lower()}", rate, published)
+    return Claim("pulse_sparsity", "arithmetic", subject, ", ".join(f"{share:.2f}%" for share in published), judge)
+
+
+_LEAD = "average CR 25 to 41.5 points above iterative pruning; no reward drop"
+CLAIMS = (
+    Claim("td3_mujoco", "halfcheetah", "HalfCheetah, TD3", _LEAD, partial(_lead_without_drop, 200_000)),
+    Claim("td3_mujoco", "humanoid", "Humanoid, TD3", _LEAD, partial(_lead_without_drop, 500_000)),
+    Claim(
+        *("td3_mujoco", "humanoid", "Humanoid, block4-friendly block2, S_shift 0.25", "CR 66.5%; no reward drop"),
+        partial(_ratio_without_drop, "friendly_0.25", 0.665, 500_000),
+    ),
+    Claim(
+        *("breakout", "breakout", "Breakout, A2C, B = 2", "average CR 71.9%; no reward drop"),
+        partial(_ratio_without_drop, "gst", 0.719, 10_000_000),
+    ),
+    Claim(
+        *("football", "football", "Football, PPO, B = 4", "average CR 73.6%; no reward drop"),
+        partial(_ratio_without_drop, "gst", 0.736, 300_000),
+    ),
+    Claim(
+        *("cifar10", "cifar10", "CIFAR-10, ResNet-32", "CR 68.2%; accuracy 91.4%, 0.8 below dense"),
+        partial(_accuracy, 0.682, 0.914, 0.008, 64_000, 0),
+    ),
+    Claim(
+        *("imagenet", "imagenet", "ImageNet, AlexNet", "CR 62.9%; accuracy 55.8%, 0.4 below dense"),
+        partial(_accuracy, 0.629, 0.558, 0.004, 900_000, _ALEXNET_PARAMETERS),
+    ),
+    Claim("pulse_sparsity", "arithmetic", "bf16 values that a step leaves unchanged", "over 99%", _mostly_unchanged),
+    _qwen("0.5B", "3e-6", 99.26, 98.81, 98.35),
+    _qwen("1.5B", "3e-6", 99.43, 99.10, 98.77),
+    _qwen("1.5B", "1e-6", 99.73, 99.63, 99.53),
+    _qwen("7B", "3e-6", 99.14, 98.60, 98.04),
+    Claim("pulse_bandwidth", "arithmetic", "patches against full syncs", "bit-identical training", _lossless),
+    Claim(
+        *("pulse_bandwidth", "arithmetic", "one sync of a 7B model", "14 GB to about 108 MB"),
+        partial(_at_7b, lambda size: tables.amount(size, tables.BYTES), 108e6),
+    ),
+    Claim(
+        *("pulse_bandwidth", "arithmetic", "bandwidth for 90% utilisation, at 7B and 50 s a sync", "20 to 0.2 Gbit/s"),
+        partial(
+            _at_7b,
+            lambda size: f"{gbit_per_s_needed(size, _LARGE_COMPUTE_SECONDS):.2g} Gbit/s",
+            0.2 / gbit_per_s_needed(1, _LARGE_COMPUTE_SECONDS),
+        ),
+    ),
+)
+HEADER = ("claim", "the paper", "ours", "budget", "verdict")
+
+
+def rows(experiment: str, tasks: Tasks) -> list[list[str]]:
+    return [claim.row(tasks) for claim in CLAIMS if claim.experiment == experiment]

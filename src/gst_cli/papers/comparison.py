@@ -1,0 +1,82 @@
+"""An experiment's runs as arms, each held against the first."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gst_cli.papers import records
+from gst_cli.papers.catalogue import Experiment
+from gst_cli.report import results, statistics, tables
+from gst_cli.report.curves import EVALUATION
+from gst_cli.report.formats import Figure
+from gst_cli.report.groups import Group
+from gst_cli.report.results import Result
+from gst_cli.report.runs import FINISHED, Run
+from gst_cli.report.settings import TASK
+from gst_cli.report.statistics import Estimate
+
+Arms = Mapping[str, Result]
+Tasks = Mapping[str, Arms]  # by env
+
+
+def compare(experiment: Experiment, runs: Sequence[Run]) -> Tasks:
+    """Only the arms that have a finished run."""
+    members: dict[str, dict[str, list[Run]]] = defaultdict(lambda: {arm: [] for arm in experiment.arms})
+    for run in runs:
+        env, arm, _ = run.name.split("/")
+        members[env][arm].append(run)
+    tasks, first = {}, next(iter(experiment.arms))
+    for env, arms in members.items():
+        groups = {}
+        for arm, own in arms.items():
+            if finished := tuple(run for run in own if run.status == FINISHED):
+                settings, left_out = finished[0].settings, tuple(run for run in own if run.status != FINISHED)
+                groups[arm] = Group(settings[TASK], arm, settings, (), finished, left_out)
+        baseline = [groups[first]] if first in groups else []
+        if groups:
+            tasks[env] = {arm: results.result_of(group, baseline, statistics.MARGIN) for arm, group in groups.items()}
+    return tasks
+
+
+def mean(result: Result, name: str) -> float:
+    return float(result.group.figures(name).mean())
+
+
+def relative_difference(result: Result) -> Estimate:
+    """From the baseline's mean return, as a share of its size."""
+    size = abs(result.baseline.figures("final_return").mean()) if result.baseline else 0
+    return Estimate(*(gap / size for gap in result.difference)) if size else Estimate()
+
+
+def compression(result: Result) -> Estimate:
+    """The average CR, counted against the baseline's parameters, so that a narrow dense network has one too."""
+    ratios, own = result.group.figures("compression_avg"), mean(result, "parameters_dense")
+    whole = result.baseline.figures("parameters_dense").mean() if result.baseline else own
+    return statistics.bootstrap(ratios if own >= whole else 1 - (1 - ratios) * own / whole)
+
+
+def in_points(estimate: Estimate, sign: str = "", decimals: int = 1) -> Figure:
+    return tables.with_interval(Estimate(*(100 * number for number in estimate)), decimals, sign)
+
+
+def percent(estimate: Estimate, sign: str = "", decimals: int = 1) -> Figure:
+    value, space, interval = in_points(estimate, sign, decimals).partition(" ")
+    return tables.MISSING if math.isnan(estimate.value) else Figure(f"{value}%{space}{interval}")
+
+
+def budget(result: Result) -> str:
+    seeds = len(result.group.runs)
+    return f"{mean(result, 'steps'):,.0f} steps, {seeds} seed{'s' * (seeds > 1)}"
+
+
+def time_to_reach(result: Result, goal: float) -> tuple[int, float, float]:
+    """How many seeds had an evaluation at the goal, and the median steps and seconds to it; infinite if too few had."""
+    firsts = np.full((len(result.group.runs), 2), math.inf)
+    for first, run in zip(firsts, result.group.runs, strict=True):
+        if EVALUATION in run.curves and (reached := run.curves[EVALUATION].values >= goal).any():
+            step = run.curves[EVALUATION].steps[reached.argmax()]
+            first[:] = step, np.interp(step, *run.curves[records.CLOCK])
+    steps, seconds = np.median(firsts, axis=0)
+    return int(np.isfinite(firsts[:, 0]).sum()), float(steps), float(seconds)

@@ -1,0 +1,50 @@
+"""What an experiment will cost, from the speeds in docs/benchmarks.md: one core of an AMD EPYC with AVX2."""
+
+import re
+from pathlib import Path
+
+from gst_cli.checkpoint import documents
+from gst_cli.config.schema import Config, GRPOConfig
+from gst_cli.papers.jobs import Plan
+from gst_cli.report import tables
+from gst_cli.training import folder
+
+_START_SECONDS = 8
+# Steps per second by env.id, dense and tied.
+_SPEEDS = {
+    "HalfCheetah-v5": (97, 222),
+    "Humanoid-v5": (51, 124),
+    "ALE/Breakout-v5": (417, 484),
+    "academy_empty_goal_close": (335, 342),
+    "cifar10": (0.85, 0.87),
+    "imagenet": (0.11, 0.17),
+}
+_GRPO_SECONDS, _GRPO_PARAMETERS = 5, 135e6
+
+
+def _step_seconds(config: Config) -> float:
+    if isinstance(config.algo, GRPOConfig):
+        size = re.search(r"(\d+(?:\.\d+)?)([MB])\b", config.algo.model)
+        return _GRPO_SECONDS * (float(size[1]) * {"M": 1e6, "B": 1e9}[size[2]] / _GRPO_PARAMETERS if size else 1)
+    dense, tied = (1 / speed for speed in _SPEEDS[config.env.id])
+    if not config.gst.ties:
+        return dense
+    return tied if config.gst.s_shift == 1 else (dense + tied) / 2
+
+
+def seconds(config: Config, directory: Path) -> float:
+    """For what is left of a job."""
+    done = max(documents.saved_steps(directory / folder.CHECKPOINT), default=0)
+    if done >= config.steps:
+        return 0
+    return _START_SECONDS + max(config.steps - max(done, config.warmup_steps), 0) * _step_seconds(config)
+
+
+def estimate(plan: Plan, sweep: Path) -> str:
+    left = [seconds(job.config, sweep / name) for name, job in plan.jobs.items()]
+    done = f", {left.count(0)} of them done" if 0 in left else ""
+    total, longest = (tables.amount(figure(left), tables.SECONDS) for figure in (sum, max))
+    return (
+        f"{plan.experiment.name} at budget={plan.budget}: {len(left)} jobs{done}. "
+        f"Estimated cost: {total} of one CPU core, and {longest} for the longest job."
+    )

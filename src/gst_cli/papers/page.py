@@ -1,0 +1,140 @@
+"""An experiment's tables and plots, for its own report and for the docs."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from gst_cli.papers import claims, comparison, records
+from gst_cli.papers.catalogue import Experiment
+from gst_cli.papers.comparison import Tasks, mean, percent
+from gst_cli.report import formats, plots, statistics, tables
+from gst_cli.report.formats import Figure, Row
+from gst_cli.report.results import Result
+from gst_cli.report.runs import FINISHED, Run
+from gst_cli.report.settings import ALGORITHM, METHOD
+from gst_cli.report.statistics import Estimate
+
+RULES = (
+    f"Brackets hold {statistics.CONFIDENCE:.0%} intervals over seeds: Welch's for a difference, and otherwise "
+    'bootstraps, which are too narrow with few seeds. "No drop" means that the interval rules out a loss of more than '
+    f"{statistics.MARGIN:.0%}, with at least {statistics.MIN_SEEDS} seeds a side. A claim is reproduced if our mean "
+    'reaches its figure and, where it speaks of no reward drop, that rule says so; "too few seeds to tell" does not '
+    "reproduce it. A shorter run or another model than a claim needs gives a figure, but tests nothing."
+)
+
+
+def _seeds(result: Result) -> Figure:
+    seeds, started = len(result.group.runs), len(result.group.runs) + len(result.group.left_out)
+    return Figure(seeds if seeds == started else f"{seeds} of {started}")
+
+
+def _scores(result: Result, decimals: int) -> dict[str, str]:
+    classifies = result.group.settings[ALGORITHM] == "supervised"
+    return {
+        **(
+            {"accuracy": percent(result.mean)}
+            if classifies
+            else {"final return": tables.with_interval(result.mean, decimals)}
+        ),
+        "against the first arm": percent(comparison.relative_difference(result), "+"),
+        "verdict": result.verdict.replace("no dense group", "no baseline"),
+        "average CR": percent(Estimate(comparison.compression(result).value)),
+        **({} if classifies else {"traffic": tables.amount(result.sync_bytes, tables.BYTES)}),
+        "time": tables.amount(result.wall_seconds, tables.SECONDS),
+    }
+
+
+def _syncs(result: Result) -> dict[str, str]:
+    first, *others = (percent(Estimate(mean(result, name)), "", 2) for name in records.UNCHANGED)
+    return {
+        "accuracy": percent(result.mean),
+        **dict(zip(("unchanged after 1 step", "8", "32"), (first, *others), strict=True)),
+        "one sync": tables.amount(mean(result, "bytes_per_sync"), tables.BYTES),
+        "utilisation": percent(Estimate(mean(result, "utilisation"))),
+    }
+
+
+def table(tasks: Tasks) -> list[Row]:
+    rows = []
+    for arms in tasks.values():
+        decimals = tables.decimals_for(list(arms.values()))
+        for arm, result in arms.items():
+            names = {"task": result.group.task, "arm": arm, "steps": Figure(f"{mean(result, 'steps'):,.0f}")}
+            figures = _syncs(result) if result.group.settings[ALGORITHM] == "grpo" else _scores(result, decimals)
+            rows.append(names | {"seeds": _seeds(result)} | figures)
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
+
+
+def target_table(tasks: Tasks) -> list[Row]:
+    """GST at its defaults against this project's target. Without a header if no task has both it and dense."""
+    rows: list[Row] = []
+    for arms in tasks.values():
+        if "gst" in arms and (gst := arms["gst"]).baseline:
+            share = Estimate(*(1 + gap for gap in comparison.relative_difference(gst)))
+            lead = Figure(f"{100 * claims.lead_over_iterative(arms).value:.1f} points")
+            figures = percent(Estimate(comparison.compression(gst).value)), lead, percent(share)
+            rows.append(
+                [gst.group.task, comparison.budget(gst), *figures, "met" if claims.meets_target(arms) else "missed"]
+            )
+    return rows and [["task", "budget", "average CR", "above iterative", "return, of dense", "target"], *rows]
+
+
+def _time_table(tasks: Tasks, goals: Mapping[str, float]) -> list[Row]:
+    rows: list[Row] = [["task", "arm", "return", "seeds that reach it", "median steps", "median time"]]
+    for env, arms in tasks.items():
+        for arm, result in arms.items():
+            seeds, steps, seconds = comparison.time_to_reach(result, goals[env])
+            medians = [tables.MISSING] * 2
+            if math.isfinite(steps):
+                medians = [Figure(f"{steps:,.0f}"), tables.amount(seconds, tables.SECONDS)]
+            reach = Figure(f"{seeds} of {len(result.group.runs)}")
+            rows.append([result.group.task, arm, Figure(f"{goals[env]:,.0f}"), reach, *medians])
+    return rows
+
+
+def paragraphs(experiment: Experiment, tasks: Tasks) -> Iterator[str]:
+    """Of Markdown: what the arms are, and how they did."""
+    yield experiment.about
+    yield formats.markdown(table(tasks))
+    if experiment.goals:
+        if target := target_table(tasks):
+            yield (
+                f"The target for `gst` is an average CR of {claims.TARGET_RATIO:.0%}, {100 * claims.TARGET_LEAD:.0f} "
+                f"points above iterative pruning on the standard timetable, at {claims.TARGET_RETURN:.0%} of the dense "
+                "mean return."
+            )
+            yield formats.markdown(target)
+        yield "Until the first evaluation at a fixed return, on the run's own clock:"
+        yield formats.markdown(_time_table(tasks, experiment.goals))
+
+
+def draw(tasks: Tasks) -> dict[str, bytes]:
+    """By file name."""
+
+    def drawn(result: Result) -> Result:
+        """Only the baseline is drawn as dense."""
+        method = "dense" if result.verdict == "baseline" else "other"
+        group = replace(result.group, settings={**result.group.settings, METHOD: method})
+        return replace(result, group=group, compression_avg=comparison.compression(result))
+
+    panels = [list(map(drawn, arms.values())) for arms in tasks.values()]
+    return plots.draw({results[0].group.task: results for results in panels})
+
+
+def report(experiment: Experiment, runs: Sequence[Run], tasks: Tasks) -> dict[str, bytes]:
+    """The files of an experiment's report, by name."""
+    verdicts = [claims.HEADER, *claims.rows(experiment.name, tasks)]
+    finished = [run for run in runs if run.status == FINISHED]
+    text = [f"# {experiment.title}", *paragraphs(experiment, tasks)]
+    if verdicts[1:]:
+        text += ["## Beside the paper", formats.markdown(verdicts)]
+    text += [RULES, "## Plots", *(f"![{caption}]({name}.png)" for name, (caption, _) in plots.PLOTS.items())]
+    if noted := [(run.name, run.status, run.note) for run in runs if run.note]:
+        text += ["## Left out, or without curves", formats.markdown([("run", "status", "reason"), *noted])]
+    texts = {
+        "report.md": "\n\n".join(text) + "\n",
+        "table.tex": "% Needs \\usepackage{booktabs}.\n" + formats.latex(table(tasks)),
+        "claims.csv": formats.comma_separated(verdicts),
+    }
+    encoded = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+    return encoded | records.encode(finished) | draw(tasks)

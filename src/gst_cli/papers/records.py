@@ -1,0 +1,112 @@
+"""An experiment's figures, seed by seed: taken from its runs, and kept in scores.csv and curves.csv."""
+
+import csv
+import math
+import shlex
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gst_cli import files
+from gst_cli.report import formats, runs
+from gst_cli.report.curves import COMPRESSION, EVALUATION, Curve
+from gst_cli.report.runs import FINISHED, Run
+from gst_cli.report.settings import ALGORITHM, METHOD, TASK
+from gst_cli.training import folder
+
+FORMAT_VERSION = 1
+SCORES, CURVES = "scores.csv", "curves.csv"
+CLOCK = "wall_seconds"
+UNCHANGED = ("unchanged_after_1", "unchanged_after_8", "unchanged_after_32")
+_NAMES = ("env", "arm", "seed")
+_SETTINGS = (TASK, ALGORITHM, METHOD)
+_TEXTS = ("experiment", "budget", "command", "commit", "processor", "weights_sha256")
+_FIGURES = (
+    *("steps", "final_return", "compression_avg", "compression_final", "covered_share", "parameters_dense"),
+    *("sync_bytes", "sync_bytes_dense", "bytes_per_sync", "utilisation", *UNCHANGED, CLOCK),
+)
+_CURVES = (EVALUATION, COMPRESSION, CLOCK)
+
+
+def command(words: Iterable[str]) -> str:
+    return shlex.join(["gst-run", *words])
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def _number(text: str | None) -> float:
+    return float(text or "nan")
+
+
+def _curves(rows: Sequence[Mapping[str, str]]) -> dict[str, Curve]:
+    """At the start and at each evaluation."""
+    table = np.array([[_number(row[name]) for name in ("step", *_CURVES)] for row in rows]).reshape(
+        -1, 1 + len(_CURVES)
+    )
+    steps, *columns = table[(table[:, 0] == 0) | np.isfinite(table[:, 1])].T
+    known = {name: (column, np.isfinite(column)) for name, column in zip(_CURVES, columns, strict=True)}
+    return {name: Curve(steps[kept], column[kept]) for name, (column, kept) in known.items() if kept.any()}
+
+
+def _from_metrics(rows: Sequence[Mapping[str, str]]) -> dict[str, float]:
+    figures = {}
+    for name in UNCHANGED:  # a span's figure is new at its multiples
+        span = int(name.rpartition("_")[2])
+        if shares := [_number(row[name]) for row in rows[1:] if name in row and int(row["step"]) % span == 0]:
+            figures[name] = statistics.fmean(shares)
+    sent, syncs = (_number(rows[-1][name]) - _number(rows[0][name]) for name in ("sync_bytes", "syncs"))
+    return figures | {"bytes_per_sync": sent / syncs if syncs else math.nan}  # after the first anchor
+
+
+def take(sweep: Path, name: str, words: Sequence[str], experiment: str, budget: str) -> Run:
+    """The job ENV/ARM/SEED, in whatever state it is."""
+    run = runs.read(sweep / name, name)
+    if run.status != FINISHED:
+        return run
+    # The figures are meant for sharing, and the place of a data set is not.
+    public = ("env.data_dir=DIR" if word.startswith("env.data_dir=") else word for word in words)
+    summary = {**run.summary, "experiment": experiment, "budget": budget, "command": command(public)}
+    if run.note:  # its metrics cannot be read
+        return replace(run, summary=summary)
+    rows = _rows(sweep / name / folder.METRICS)
+    return replace(run, summary=summary | _from_metrics(rows), curves=_curves(rows))
+
+
+def _whole(number: float) -> float:
+    return int(number) if number.is_integer() else number
+
+
+def encode(finished: Sequence[Run]) -> dict[str, bytes]:
+    """By file name."""
+    scores: list[list[Any]] = [[*_NAMES, *_SETTINGS, *_FIGURES, *_TEXTS, "format_version"]]
+    points: list[list[Any]] = [[*_NAMES, "step", *_CURVES]]
+    for run in finished:
+        names, figures = run.name.split("/"), (_whole(run.figure(name)) for name in _FIGURES)
+        scores.append(
+            [*names, *map(run.settings.get, _SETTINGS), *figures, *map(run.summary.get, _TEXTS), FORMAT_VERSION]
+        )
+        by_step = [dict(zip(*map(np.ndarray.tolist, run.curves.get(name, ())), strict=True)) for name in _CURVES]
+        points += [[*names, int(step), *(values.get(step) for values in by_step)] for step in by_step[-1]]
+    return {name: formats.comma_separated(rows).encode() for name, rows in ((SCORES, scores), (CURVES, points))}
+
+
+def read(directory: Path) -> list[Run]:
+    """What `encode` wrote."""
+    points = defaultdict(list)
+    for row in _rows(directory / CURVES):
+        points["/".join(row[key] for key in _NAMES)].append(row)
+    found = []
+    for row in _rows(directory / SCORES):
+        files.check_version(directory / SCORES, int(row["format_version"]), FORMAT_VERSION)
+        name, settings = "/".join(row[key] for key in _NAMES), {key: row[key] for key in _SETTINGS}
+        summary = {key: row[key] for key in _TEXTS} | {key: _number(row[key]) for key in _FIGURES}
+        found.append(Run(name, FINISHED, "", int(row["seed"]), settings, summary, _curves(points[name])))
+    return found

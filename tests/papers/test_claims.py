@@ -1,0 +1,155 @@
+"""On made-up figures whose verdicts are worked out by hand."""
+
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gst_cli.papers import catalogue, claims, comparison, page, records
+from gst_cli.papers.claims import NOT_REPRODUCED, NOT_RUN, REPRODUCED
+from gst_cli.report.curves import Curve
+from gst_cli.report.runs import Run
+from harness import TESTS, train
+
+
+def arm(name, returns=(100, 101, 99), curves=(), **figures):
+    settings = {"env.id": "Task", "algo.name": "td3", "gst.method": "gst"}
+    summary = {"steps": 10**7, "compression_avg": 0, "covered_share": 0.9, "parameters_dense": 1000, **figures}
+    return [
+        Run(f"{name}/{seed}", "finished", "", seed, settings, summary | {"final_return": score}, dict(own))
+        for seed, (score, own) in enumerate(zip(returns, curves or [{}] * len(returns), strict=True))
+    ]
+
+
+def compare(name, *arms):
+    return comparison.compare(catalogue.load(name), [run for runs in arms for run in runs])
+
+
+def findings(name, *arms):
+    return [(ours, verdict) for _, _, ours, _, verdict in claims.rows(name, compare(name, *arms))]
+
+
+@pytest.mark.parametrize(
+    ("figures", "verdict"),
+    [
+        ({}, REPRODUCED),
+        ({"compression_avg": 0.73}, NOT_REPRODUCED),
+        ({"returns": (80, 81, 79)}, NOT_REPRODUCED),
+        ({"returns": (80, 100, 120)}, NOT_REPRODUCED),  # too few seeds to tell
+        ({"returns": (100, 100)}, NOT_REPRODUCED),
+        ({"steps": 1000}, NOT_RUN),
+    ],
+)
+def test_claim_needs_its_ratio_no_drop_and_enough_steps(figures, verdict):
+    gst = arm("football/gst", **{"compression_avg": 0.74} | figures)
+    assert findings("football", arm("football/dense"), gst)[0][1] == verdict
+    assert findings("football", gst) == [("none", NOT_RUN)]
+
+
+def test_lead_is_over_the_iterative_run_or_else_its_timetable():
+    arms = arm("halfcheetah/dense"), arm("halfcheetah/gst", compression_avg=0.75)
+    ours, verdict = findings("td3_mujoco", *arms)[0]
+    assert (ours.split()[0], verdict) == ("28.2", REPRODUCED)  # 75 − 0.9 × 52
+    ours, verdict = findings("td3_mujoco", *arms, arm("halfcheetah/iterative", compression_avg=0.51))[0]
+    assert (ours.split()[0], verdict) == ("24.0", NOT_REPRODUCED)
+
+
+def test_standard_timetables_ratio_is_that_of_a_real_run(tmp_path):
+    result = train(tmp_path, "gst=iterative", "gst.prune.every_steps=1", "algo.warmup_steps=400")
+    assert result["compression_avg"] == pytest.approx(claims.STANDARD_SPARSITY * result["covered_share"], abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("score", "ratio", "covered", "met"),
+    [(95.5, 0.76, 0.9, True), (94.5, 0.76, 0.9, False), (99, 0.74, 0.9, False), (99, 0.76, 1, False)],
+)
+def test_target_needs_all_three_figures(score, ratio, covered, met):
+    gst = arm("humanoid/gst", [score], compression_avg=ratio, covered_share=covered)
+    assert page.target_table(compare("td3_mujoco", arm("humanoid/dense"), gst))[1][-1] == ("met" if met else "missed")
+
+
+def test_narrow_networks_ratio_is_counted_against_the_wide_one():
+    tasks = compare("td3_mujoco", arm("halfcheetah/dense"), arm("halfcheetah/narrow_116", parameters_dense=230))
+    assert comparison.compression(tasks["halfcheetah"]["narrow_116"]).value == pytest.approx(0.77)
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "parameters", "verdict"),
+    [(0.56, 61_100_840, REPRODUCED), (0.557, 61_100_840, NOT_REPRODUCED), (0.9, 57_000_000, NOT_RUN)],
+)
+def test_imagenet_claim_needs_its_accuracy_and_its_thousand_classes(accuracy, parameters, verdict):
+    dense = arm("imagenet/dense", [0.56], parameters_dense=parameters)
+    gst = arm("imagenet/gst", [accuracy], compression_avg=0.63, parameters_dense=parameters)
+    assert findings("imagenet", dense, gst)[0][1] == verdict
+
+
+def test_another_model_gives_a_figure_but_no_verdict():
+    shares = dict(zip(records.UNCHANGED, (0.993, 0.988, 0.983), strict=True))
+    arms = (arm(f"arithmetic/{name}_3e-6", [1], **shares) for name in ("smollm2_135m", "qwen2.5_0.5b", "qwen2.5_1.5b"))
+    found = findings("pulse_sparsity", *arms)
+    assert [verdict for _, verdict in found] == [REPRODUCED, REPRODUCED, NOT_REPRODUCED, NOT_RUN, NOT_RUN]
+    assert found[-1][0] == "on SmolLM2-135M instead: 99.30%, 98.80%, 98.30%"
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(1, REPRODUCED), (0.01, NOT_RUN)])
+def test_bandwidth_is_the_papers_for_the_papers_bytes(scale, verdict):
+    arms = (
+        arm(f"arithmetic/{name}", [1], parameters_dense=7e9 * scale, bytes_per_sync=size * scale, weights_sha256=name)
+        for name, size in (("dense", 14e9), ("pulse", 108e6))
+    )
+    lossless, size, bandwidth = findings("pulse_bandwidth", *arms)
+    assert lossless == ("the same final weights for 0 of 1 seeds", NOT_REPRODUCED)
+    assert (size[0].split(",")[0], size[1]) == ("14.0 GB to 108.0 MB", verdict)
+    assert (bandwidth[0].split(",")[0], bandwidth[1]) == ("20 Gbit/s to 0.16 Gbit/s", verdict)
+
+
+def curves(*returns):
+    steps = 10.0 * np.arange(len(returns) + 1)
+    return {"eval_return": Curve(steps[1:], np.array(returns, float)), "wall_seconds": Curve(steps, steps / 2)}
+
+
+def test_time_to_a_return_is_the_median_over_all_seeds_of_its_first_evaluation():
+    seeds = [curves(1, 5, 2), curves(1, 2, 6), curves(1, 2, 3)]
+    result = compare("breakout", arm("breakout/gst", curves=seeds))["breakout"]["gst"]
+    assert comparison.time_to_reach(result, 5) == (2, 30, 15)
+    assert comparison.time_to_reach(result, 6) == (1, math.inf, math.inf)
+
+
+def test_patches_are_counted_without_the_anchor_and_spans_once_each():
+    shares = ["nan"] * 8 + ["0.5"] * 8 + ["0.7"] * 2
+    rows = [
+        {"step": step, "sync_bytes": 1000 + 10 * step, "syncs": 1 + step, "unchanged_after_8": share}
+        for step, share in enumerate(shares)
+    ]
+    assert records._from_metrics(rows) == pytest.approx({"bytes_per_sync": 10, "unchanged_after_8": 0.6})
+
+
+@given(st.lists(st.floats(-1e99, 1e99), min_size=1, max_size=4), st.text(st.characters(categories=["L", "P", "Zs"])))
+def test_scores_and_curves_come_back_from_their_files(tmp_path_factory, returns, text):
+    folder = tmp_path_factory.mktemp("scores")
+    (run,) = arm("a/b", returns[-1:], [curves(*returns)], command=f"gst-run {text}")
+    for name, data in records.encode([run]).items():
+        (folder / name).write_bytes(data)
+    (back,) = records.read(folder)
+    assert (back.name, back.settings, {key: back.summary[key] for key in run.summary}) == (
+        run.name,
+        run.settings,
+        run.summary,
+    )
+    np.testing.assert_equal(back.curves, run.curves)
+
+
+def test_first_format_of_the_scores_still_opens():
+    dense, gst, _ = records.read(TESTS / "fixtures" / "scores-v1")
+    assert (dense.name, gst.figure("parameters_dense")) == ("halfcheetah/dense/0", 216_328)
+    assert dense.curves["eval_return"].values[-1] == dense.figure("final_return") == -7.047720217490162
+
+
+def test_docs_show_the_committed_results():
+    script = TESTS.parent / "scripts" / "build_results.py"
+    result = subprocess.run([sys.executable, script, "--check"], capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr

@@ -1,0 +1,57 @@
+import pytest
+
+from gst_cli.config import compose
+from gst_cli.errors import InputError
+from gst_cli.papers import catalogue, cost, jobs
+
+
+def plan(words):
+    return jobs.plan(compose.Composer(), words.split())
+
+
+@pytest.mark.parametrize("name", catalogue.names())
+def test_every_budget_composes_and_costs_more_than_the_one_before(tmp_path, name):
+    plans = [plan(f"experiment={name} budget={budget}") for budget in ("smoke", "desk", "paper")]
+    smoke, desk, paper = (sum(cost.seconds(job.config, tmp_path) for job in own.jobs.values()) for own in plans)
+    assert 0 < smoke < 120 < desk < paper
+    for own in plans:
+        assert len({repr(job.config) for job in own.jobs.values()}) == len(own.jobs)
+    assert {job.split("/")[1] for own in plans for job in own.jobs} == set(catalogue.load(name).arms)
+
+
+def test_jobs_are_chosen_by_task_arm_and_seed_and_the_users_settings_win():
+    chosen = plan("experiment=td3_mujoco env=Humanoid arms=[gst,dense] seed=range(7,9) steps=1e3 hydra/launcher=joblib")
+    assert list(chosen.jobs) == ["humanoid/dense/7", "humanoid/gst/7", "humanoid/dense/8", "humanoid/gst/8"]
+    words, config = chosen.jobs["humanoid/gst/8"]
+    assert config == compose.load(*words) == compose.load("env=humanoid", "steps=1000", "seed=8")
+    assert chosen.for_hydra == ["hydra/launcher=joblib"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("experiment=td3_mujoko", "did you mean td3_mujoco"),
+        ("experiment=breakout,football", "several values"),
+        ("experiment=breakout budget=desc", "did you mean desk"),
+        ("experiment=breakout env=football", "choose from breakout"),
+        ("experiment=td3_mujoco env=humanoid arms=iterative", "not in td3_mujoco at budget=desk"),
+        ("experiment=breakout arms=[]", "one or more"),
+        ("experiment=breakout seed=-1", "whole number"),
+        ("experiment=breakout seed=interval(0,3)", "one or more"),
+        ("experiment=breakout steps=1,2", "sweeps only over"),
+        ("experiment=breakout gst=iterative", "what the arms"),
+        ("experiment=breakout gst.method=dense", "what the arms"),
+        ("experiment=conversions gst.s_shift=0", "what the arms"),
+        ("experiment=breakout stepz=5", "did you mean steps"),
+        ("experiment=breakout dry_run=maybe", "true or false"),
+        ("experiment=breakout hydra.sweep.subdir=x", "ENV/ARM/SEED"),
+    ],
+)
+def test_bad_choice_is_refused_by_name(words, message):
+    with pytest.raises(InputError, match=message):
+        plan(words)
+
+
+def test_users_own_experiment_file_is_left_to_hydra():
+    words = "experiment=mine", "+experiment=breakout", "+experiment=mine", "env=breakout"
+    assert list(map(catalogue.is_named_by, words)) == [True, True, False, False]
