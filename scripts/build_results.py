@@ -28,7 +28,7 @@ def recorded() -> dict[str, dict[Path, list[Run]]]:
 def sources(folders: dict[Path, list[Run]]) -> Iterator[str]:
     for folder, runs in folders.items():
         budgets, commits, processors = (
-            ", ".join(sorted({run.summary[key] for run in runs})) for key in ("budget", "commit", "processor")
+            ", ".join(sorted({run.summary[key] for run in runs} - {""})) for key in ("budget", "commit", "processor")
         )
         note = f" {path.read_text().strip()}" if (path := folder / "note.md").exists() else ""
         link = f"[{folder.name}](../results/{folder.name}/{records.SCORES})"
@@ -37,6 +37,8 @@ def sources(folders: dict[Path, list[Run]]) -> Iterator[str]:
 
 def build(*, with_plots: bool) -> dict[Path, bytes]:
     made, verdicts, sections, readme = {}, [claims.HEADER], [], (ROOT / "README.md").read_text()
+    if not HEADLINE.search(readme):
+        sys.exit("README.md has lost the two comments between which its table goes")
     found = recorded()
     for name in sorted(catalogue.names(), key=lambda name: (*ORDER, name).index(name)):
         experiment, runs = catalogue.load(name), [run for runs in found[name].values() for run in runs]
@@ -70,7 +72,7 @@ def build(*, with_plots: bool) -> dict[Path, bytes]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="write nothing, and fail if the pages are out of date")
+    parser.add_argument("--check", action="store_true", help="write nothing, and fail if the text is out of date")
     check = parser.parse_args().check
     for path, data in build(with_plots=not check).items():
         if not check:

@@ -59,7 +59,7 @@ def _refuse(message: str) -> NoReturn:
 def _train(args: argparse.Namespace, launch: Launch) -> None:
     """Check every job and claim the output folder before Hydra is let in."""
     composer = compose.Composer(args.config_name or "config", args.config_dir)
-    if any(map(catalogue.is_named_by, args.overrides)):
+    if catalogue.is_chosen(args.overrides, args.config_dir):
         if args.cfg or args.info:
             raise InputError("an experiment has many configs; dry_run=true lists each job's command")
         importlib.import_module("gst_cli.commands.experiment").main(composer, args.overrides, launch)
@@ -106,7 +106,7 @@ def _dispatch(argv: list[str]) -> None:
     command = _take_command(args)
     launch = functools.partial(_hand_to_hydra, flags)
     if args.help or args.hydra_help or args.shell_completion:
-        launch(_run, [] if command or any(map(catalogue.is_named_by, args.overrides)) else args.overrides)
+        launch(_run, [] if command or catalogue.is_chosen(args.overrides, args.config_dir) else args.overrides)
     elif command and flags:
         raise InputError(f"{flags[0]} is only for starting a run or a sweep")
     elif command:

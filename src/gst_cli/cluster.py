@@ -98,7 +98,8 @@ def placement(ray: Any, number: int) -> Any:
     """Deals actors out to the live nodes that offer cores. Ray's own SPREAD may put them all on one node."""
     alive = [node for node in ray.nodes() if node["Alive"]]
     nodes = sorted(node["NodeID"] for node in [node for node in alive if node["Resources"].get("CPU")] or alive)
-    return ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(nodes[number % len(nodes)], soft=True)
+    turn = os.getpid() + number  # so that the runs of a sweep begin at different nodes
+    return ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(nodes[turn % len(nodes)], soft=True)
 
 
 def _descendants() -> set[psutil.Process]:

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gst_cli.errors import InputError
 from gst_cli.papers import catalogue, claims, comparison, page, records
 from gst_cli.papers.claims import NOT_REPRODUCED, NOT_RUN, REPRODUCED
 from gst_cli.report.curves import Curve
@@ -18,7 +19,13 @@ from harness import TESTS, train
 
 def arm(name, returns=(100, 101, 99), curves=(), **figures):
     settings = {"env.id": "Task", "algo.name": "td3", "gst.method": "gst"}
-    summary = {"steps": 10**7, "compression_avg": 0, "covered_share": 0.9, "parameters_dense": 1000, **figures}
+    summary = {
+        "steps": 10**7,
+        "compression_avg": 0,
+        "covered_share": 0.9,
+        "parameters_dense": 1000,
+        "altered": "",
+    } | figures
     return [
         Run(f"{name}/{seed}", "finished", "", seed, settings, summary | {"final_return": score}, dict(own))
         for seed, (score, own) in enumerate(zip(returns, curves or [{}] * len(returns), strict=True))
@@ -40,14 +47,33 @@ def findings(name, *arms):
         ({"compression_avg": 0.73}, NOT_REPRODUCED),
         ({"returns": (80, 81, 79)}, NOT_REPRODUCED),
         ({"returns": (80, 100, 120)}, NOT_REPRODUCED),  # too few seeds to tell
-        ({"returns": (100, 100)}, NOT_REPRODUCED),
+        ({"returns": (100, 100)}, NOT_RUN),
         ({"steps": 1000}, NOT_RUN),
+        ({"altered": "gst.block"}, NOT_RUN),
     ],
 )
 def test_claim_needs_its_ratio_no_drop_and_enough_steps(figures, verdict):
     gst = arm("football/gst", **{"compression_avg": 0.74} | figures)
-    assert findings("football", arm("football/dense"), gst)[0][1] == verdict
+    assert findings("football", arm("football/dense", steps=gst[0].figure("steps")), gst)[0][1] == verdict
     assert findings("football", gst) == [("none", NOT_RUN)]
+
+
+@pytest.mark.parametrize(("status", "verdict"), [("failed", NOT_REPRODUCED), ("interrupted", NOT_RUN)])
+def test_seed_that_did_not_finish_is_kept_in_the_files_and_spoils_the_claim(tmp_path, status, verdict):
+    lost = Run("football/gst/3", status, seed=3)
+    for name, data in records.encode([*arm("football/dense"), *arm("football/gst", compression_avg=0.8), lost]).items():
+        (tmp_path / name).write_bytes(data)
+    (row,) = claims.rows("football", compare("football", records.read(tmp_path)))
+    assert row[-2:] == ["10,000,000 steps, 3 of 4 seeds", verdict]
+
+
+def test_runs_of_different_lengths_are_not_compared():
+    with pytest.raises(InputError, match="differ in length"):
+        compare("football", arm("football/dense", steps=400), arm("football/gst"))
+
+
+def test_weights_that_stand_still_for_want_of_a_reward_show_nothing():
+    assert findings("pulse_sparsity", arm("arithmetic/smollm2_135m_1e-6", [0], unchanged_after_1=1))[0][1] == NOT_RUN
 
 
 def test_lead_is_over_the_iterative_run_or_else_its_timetable():

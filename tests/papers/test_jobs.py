@@ -12,7 +12,7 @@ def plan(words):
 @pytest.mark.parametrize("name", catalogue.names())
 def test_every_budget_composes_and_costs_more_than_the_one_before(tmp_path, name):
     plans = [plan(f"experiment={name} budget={budget}") for budget in ("smoke", "desk", "paper")]
-    smoke, desk, paper = (sum(cost.seconds(job.config, tmp_path) for job in own.jobs.values()) for own in plans)
+    smoke, desk, paper = (sum(cost.seconds(own, tmp_path)) for own in plans)
     assert 0 < smoke < 120 < desk < paper
     for own in plans:
         assert len({repr(job.config) for job in own.jobs.values()}) == len(own.jobs)
@@ -38,6 +38,9 @@ def test_jobs_are_chosen_by_task_arm_and_seed_and_the_users_settings_win():
         ("experiment=breakout arms=[]", "one or more"),
         ("experiment=breakout seed=-1", "whole number"),
         ("experiment=breakout seed=interval(0,3)", "one or more"),
+        ("experiment=breakout arms=glob(*)", "one or more"),
+        ("experiment=breakout seed=range(0,1,0)", "step of 0"),
+        ("experiment=breakout +hydra.sweeper.params={steps:5}", "lists its own jobs"),
         ("experiment=breakout steps=1,2", "sweeps only over"),
         ("experiment=breakout gst=iterative", "what the arms"),
         ("experiment=breakout gst.method=dense", "what the arms"),
@@ -52,6 +55,19 @@ def test_bad_choice_is_refused_by_name(words, message):
         plan(words)
 
 
-def test_users_own_experiment_file_is_left_to_hydra():
-    words = "experiment=mine", "+experiment=breakout", "+experiment=mine", "env=breakout"
-    assert list(map(catalogue.is_named_by, words)) == [True, True, False, False]
+def test_users_own_experiment_file_is_left_to_hydra(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/breakout.yaml").touch()
+    words = "experiment=breakout", "+experiment=breakout", "+experiment=football", "experiment=nope", "env=breakout"
+    assert [catalogue.is_chosen([word], str(tmp_path)) for word in words] == [False, False, True, True, False]
+
+
+def test_settings_that_change_an_arm_are_noted_however_they_come(tmp_path):
+    assert plan("experiment=breakout arms=gst steps=5 threads=2 eval.episodes=1").altered == {"breakout/gst/0": []}
+    assert plan("experiment=breakout arms=gst gst.prune={step:0.5}").altered == {"breakout/gst/0": ["gst.prune.step"]}
+    (tmp_path / "own.yaml").write_text("defaults: [config, _self_]\nworkers: 2\n")
+    own = jobs.plan(compose.Composer("own", str(tmp_path)), ["experiment=breakout", "arms=gst"])
+    assert (own.altered, own.flags) == (
+        {"breakout/gst/0": ["workers"]},
+        ["--config-name=own", f"--config-dir={tmp_path}"],
+    )

@@ -10,10 +10,10 @@ import tiny_model
 from gst_cli import cli
 from gst_cli.commands import resume
 from gst_cli.config import compose
-from gst_cli.errors import RunError
+from gst_cli.errors import InputError, RunError
 from gst_cli.papers import catalogue, claims, jobs
 from gst_cli.sweep.job import Job
-from gst_cli.training import run
+from gst_cli.training import folder, run
 from gst_cli.training.signals import StopRequest
 from harness import contents, gst_run, needs_football, shaded_images, summary
 
@@ -50,7 +50,7 @@ def test_smoke_budget_starts_with_its_cost_and_ends_in_a_report(command, tmp_pat
     assert list(scores) == list(jobs.plan(compose.Composer(), [*words, "budget=smoke"]).jobs)
     for job, row in scores.items():
         assert float(row["final_return"]) == summary(sweep / job)["final_return"]
-        assert "images" not in row["command"]
+        assert str(tmp_path) not in row["command"]
     if name != "pulse_bandwidth":  # whose arms must be the same
         figures = {(row["weights_sha256"], row["sync_bytes"]) for row in scores.values()}
         assert len(figures) == len(scores) or name == "pulse_sparsity"  # a random model earns no reward to learn from
@@ -87,7 +87,7 @@ def test_failed_job_is_listed_and_a_second_call_runs_only_that(command, tmp_path
         patched.setattr(Job, "_train", fail_on_signs)
         with pytest.raises(RunError, match="1 of the sweep's jobs did not finish: halfcheetah/sign/0"):
             command(*words)
-    assert [row["arm"] for row in read(sweep / "report/scores.csv")] == ["pulse"]
+    assert [row["status"] for row in read(sweep / "report/scores.csv")] == ["finished", "unfinished"]
     assert "| halfcheetah/sign/0 | unfinished |" in (sweep / "report/report.md").read_text()
 
     capsys.readouterr()
@@ -95,7 +95,15 @@ def test_failed_job_is_listed_and_a_second_call_runs_only_that(command, tmp_path
     command(*words)
     assert "2 jobs, 1 of them done" in capsys.readouterr().out
     assert contents(sweep / "halfcheetah/pulse") == before
-    assert [row["arm"] for row in read(sweep / "report/scores.csv")] == ["pulse", "sign"]
+    assert [row["status"] for row in read(sweep / "report/scores.csv")] == ["finished", "finished"]
+
+
+def test_arm_on_a_timetable_is_not_lengthened(command, tmp_path):
+    words = "experiment=conversions", "arms=iterative"
+    first = jobs.plan(compose.Composer(), [*words, "budget=smoke"]).jobs["halfcheetah/iterative/0"]
+    folder.claim(tmp_path / "sweep/halfcheetah/iterative/0", first.config)
+    with pytest.raises(InputError, match="timetable for 300 steps"):
+        command(*words, "steps=1000")
 
 
 def test_dry_run_prints_the_commands_and_makes_nothing(command, tmp_path, capsys):

@@ -86,3 +86,11 @@ def test_another_task_algorithm_or_length_is_no_baseline(tmp_path, other):
     write_group(tmp_path, DENSE | other)
     write_group(tmp_path)
     assert {result.verdict for result in results.analyse(tmp_path).results} == {"baseline", "no dense group"}
+
+
+def test_run_from_before_a_key_existed_joins_those_with_its_old_value(tmp_path):
+    old = config(words=["gst=plain"])
+    del old["gst"]["rate_power"]
+    write_run(tmp_path / "old", values=old)
+    write_run(tmp_path / "new", words=["gst=plain"], seed=1)
+    assert len(by_label(tmp_path)["gst"].group.runs) == 2

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from gst_cli.commands import resume
 from gst_cli.config import compose
-from gst_cli.errors import RunError
+from gst_cli.errors import InputError, RunError
 from gst_cli.papers import claims, comparison, cost, jobs, page, records
 from gst_cli.report import formats, output
 from gst_cli.sweep.plan import Launch, Sweep
+from gst_cli.training import folder
 
 
 def _report(plan: jobs.Plan, directory: Path) -> None:
     experiment = plan.experiment
-    runs = [records.take(directory, name, job.words, experiment.name, plan.budget) for name, job in plan.jobs.items()]
+    runs = [records.take(plan, directory, name) for name in plan.jobs]
     if not (tasks := comparison.compare(experiment, runs)):
         return
     output.write(page.report(experiment, runs, tasks), directory / output.FOLDER)
@@ -22,13 +24,26 @@ def _report(plan: jobs.Plan, directory: Path) -> None:
     print(formats.printable(str(directory / output.FOLDER)))
 
 
+def _check_timetables(plan: jobs.Plan, directory: Path) -> None:
+    """A resume keeps the timetable of a run's first length, and the arm would no longer be what its command says."""
+    for name, (_, config) in plan.jobs.items():
+        if config.gst.prunes and config.gst.prune.schedule == "cubic" and folder.holds_run(directory / name):
+            saved = resume.saved_config(directory / name)
+            if saved.pruning_steps != config.pruning_steps:
+                raise InputError(
+                    f"{directory / name} prunes on a timetable for {saved.steps:,} steps, so it cannot become a run "
+                    f"of {config.steps:,}; move it away, or choose another hydra.sweep.dir"
+                )
+
+
 def main(composer: compose.Composer, words: Sequence[str], launch: Launch) -> None:
     plan = jobs.plan(composer, words)
     composed = composer.compose(plan.for_hydra, sweep=True)
     directory = compose.output_dir(composed, sweep=True).absolute()
+    _check_timetables(plan, directory)
     print(cost.estimate(plan, directory), flush=True)
     if plan.dry_run:
-        print(*(records.command(job.words) for job in plan.jobs.values()), sep="\n")
+        print(*(records.command((*plan.flags, *job.words)) for job in plan.jobs.values()), sep="\n")
         return
     parsed = composer.tidy([*plan.for_hydra, "hydra.mode=MULTIRUN"])
     try:

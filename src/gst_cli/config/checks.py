@@ -38,6 +38,17 @@ def keys(section: Any = Config, prefix: str = "") -> Iterator[str]:
                 yield from keys(inner, f"{prefix}{field.name}.")
 
 
+def defaults(section: Any = Config, prefix: str = "") -> dict[str, Any]:
+    """What holds for a saved config that lacks a key, because it is older than the key."""
+    found: dict[str, Any] = {}
+    for field in dataclasses.fields(section):
+        if dataclasses.is_dataclass(field.type):
+            found |= defaults(field.type, f"{prefix}{field.name}.")
+        elif field.default is not dataclasses.MISSING:
+            found[prefix + field.name] = field.default
+    return found
+
+
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """A config's plain values, by dotted key."""
     flat: dict[str, Any] = {}

@@ -23,6 +23,9 @@ def parse(word: str) -> Override:
             raise InputError(f"{key} needs a path")
         word = f"{key}={_quoted(value)}"
     try:
-        return OverridesParser.create().parse_overrides([word])[0]
+        parsed = OverridesParser.create().parse_overrides([word])[0]
     except HydraException as error:
         raise InputError(f'{word} cannot be read; if the value is text, quote it: "{key}={_quoted(value)}"') from error
+    if parsed.is_range_sweep() and not parsed.value().step:  # type: ignore[union-attr]
+        raise InputError(f"{word} has a step of 0")
+    return parsed

@@ -1,5 +1,7 @@
 """The experiments in conf/experiment/: each has arms, and for each budget the tasks that run some of them."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import yaml
@@ -36,10 +38,12 @@ def names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
-def is_named_by(word: str) -> bool:
-    """`+experiment=mine` stays Hydra's way to a file in the user's own config folder."""
-    key, _, value = word.partition("=")
-    return key == "experiment" or (key == "+experiment" and value.lower() in names())
+def is_chosen(words: Sequence[str], user_dir: str | None) -> bool:
+    """A file of that name in the user's own config folder is an ordinary config, and stays Hydra's."""
+    named = [value for key, _, value in (word.partition("=") for word in words) if key.lstrip("+") == "experiment"]
+    return bool(named) and not (
+        user_dir and all(Path(user_dir, "experiment", f"{name}.yaml").exists() for name in named[-1].split(","))
+    )
 
 
 def load(name: str) -> Experiment:

@@ -9,13 +9,14 @@ from gst_cli.papers import records
 from gst_cli.papers.comparison import Arms, Tasks, budget, compression, in_points, mean, percent, relative_difference
 from gst_cli.report import statistics, tables
 from gst_cli.report.results import Result
-from gst_cli.report.statistics import Estimate, Verdict
+from gst_cli.report.statistics import MIN_SEEDS, Estimate, Verdict
 
 REPRODUCED, NOT_REPRODUCED, NOT_RUN = "reproduced", "not reproduced", "not run at this budget"
 # The cubic timetable's mean sparsity: none for a fifth of the steps, 3/4 of 80% for three fifths, and 80% for the last.
 STANDARD_SPARSITY = 0.8 * (0.6 * 0.75 + 0.2)
 TARGET_RATIO, TARGET_LEAD, TARGET_RETURN = 0.75, 0.25, 0.95
-_ALEXNET_PARAMETERS = 61_100_840  # with ImageNet's thousand classes
+_RESNET_PARAMETERS, _ALEXNET_PARAMETERS = 464_154, 61_100_840  # with ten classes, and with a thousand
+_FAILURES = ("failed", "not finite")
 _LARGE_PARAMETERS, _LARGE_COMPUTE_SECONDS = 7e9, 50
 _SMALL_MODEL = "smollm2_135m"
 
@@ -37,10 +38,18 @@ class Claim(NamedTuple):
         return [self.subject, self.paper, *self.judge(tasks.get(self.env, {}))]
 
 
-def _finding(ours: str, result: Result, least_steps: float, holds: bool) -> Finding:
-    """A run of fewer steps cannot test the claim."""
-    tested = mean(result, "steps") >= least_steps
-    return Finding(ours, budget(result), (REPRODUCED if holds else NOT_REPRODUCED) if tested else NOT_RUN)
+def _is_fair(result: Result, least_seeds: int = 1) -> bool:
+    """Whether the arm and its baseline are the table's own, and all their seeds have ended."""
+    groups = [group for group in (result.group, result.baseline) if group]
+    ended = all(run.status in _FAILURES for group in groups for run in group.left_out)
+    is_own = not any(run.summary["altered"] for group in groups for run in group.runs)
+    return ended and is_own and all(group.seeds_started >= least_seeds for group in groups)
+
+
+def _finding(ours: str, result: Result, least_steps: float, holds: bool, least_seeds: int = 1) -> Finding:
+    if mean(result, "steps") < least_steps or not _is_fair(result, least_seeds):
+        return Finding(ours, budget(result))
+    return Finding(ours, budget(result), REPRODUCED if holds and not result.group.left_out else NOT_REPRODUCED)
 
 
 def _compared(arms: Arms, arm: str) -> Result | None:
@@ -56,7 +65,7 @@ def _ratio_without_drop(arm: str, least_ratio: float, least_steps: int, arms: Ar
         return Finding()
     ratio = compression(result)
     holds = ratio.value >= least_ratio and result.verdict == Verdict.NO_DROP
-    return _finding(f"average CR {percent(ratio)}; {_reward(result)}", result, least_steps, holds)
+    return _finding(f"average CR {percent(ratio)}; {_reward(result)}", result, least_steps, holds, MIN_SEEDS)
 
 
 def lead_over_iterative(arms: Arms) -> Estimate:
@@ -74,14 +83,15 @@ def _lead_without_drop(least_steps: int, arms: Arms) -> Finding:
     lead = lead_over_iterative(arms)
     whose = "iterative pruning" if "iterative" in arms else "the standard timetable's CR"
     holds = lead.value >= 0.25 and result.verdict == Verdict.NO_DROP
-    return _finding(f"{in_points(lead)} points above {whose}; {_reward(result)}", result, least_steps, holds)
+    return _finding(f"{in_points(lead)} points above {whose}; {_reward(result)}", result, least_steps, holds, MIN_SEEDS)
 
 
-def meets_target(arms: Arms) -> bool:
-    """This project's own target for GST, which is about means."""
+def target_verdict(arms: Arms) -> str:
+    """On this project's own target for GST, which is about means."""
     gst = arms["gst"]
     compresses = compression(gst).value >= TARGET_RATIO and lead_over_iterative(arms).value >= TARGET_LEAD
-    return compresses and 1 + relative_difference(gst).value >= TARGET_RETURN
+    learns = 1 + relative_difference(gst).value >= TARGET_RETURN and not gst.group.left_out
+    return "not tested" if not _is_fair(gst) else "met" if compresses and learns else "missed"
 
 
 def _accuracy(ratio: float, accuracy: float, gap: float, least_steps: int, parameters: int, arms: Arms) -> Finding:
@@ -90,7 +100,7 @@ def _accuracy(ratio: float, accuracy: float, gap: float, least_steps: int, param
     own_ratio, points = compression(result), in_points(result.difference, "+")
     ours = f"average CR {percent(own_ratio)}; accuracy {percent(result.mean)}, {points} points against dense"
     holds = own_ratio.value >= ratio and result.mean.value >= accuracy and result.difference.value >= -gap
-    return _finding(ours, result, least_steps if mean(result, "parameters_dense") >= parameters else math.inf, holds)
+    return _finding(ours, result, least_steps if mean(result, "parameters_dense") == parameters else math.inf, holds)
 
 
 def _shares(result: Result) -> str:
@@ -102,6 +112,8 @@ def _mostly_unchanged(arms: Arms) -> Finding:
         return Finding()
     shares = {arm: statistics.bootstrap(result.group.figures(records.UNCHANGED[0])) for arm, result in arms.items()}
     ours = "; ".join(f"{arm}: {percent(share, '', 2)}" for arm, share in shares.items())
+    if not all(result.mean.value > 0 for result in arms.values()):  # with no reward, nothing is learnt or changed
+        return Finding(ours, budget(next(iter(arms.values()))))
     return _finding(ours, next(iter(arms.values())), 32, all(share.value > 0.99 for share in shares.values()))
 
 
@@ -129,7 +141,7 @@ def _at_7b(describe: Callable[[float], str], most_bytes: float, arms: Arms) -> F
     dense, pulse = (growth * mean(arms[arm], "bytes_per_sync") for arm in ("dense", "pulse"))
     ours = f"{describe(dense)} to {describe(pulse)}"
     if growth > 1:
-        return Finding(f"{ours}, projected from {parameters / 1e6:,.3g}M parameters", budget(arms["pulse"]))
+        return Finding(f"{ours}, projected from {parameters / 1e6:,.0f}M parameters", budget(arms["pulse"]))
     return _finding(ours, arms["pulse"], 8, pulse <= most_bytes)
 
 
@@ -155,7 +167,12 @@ CLAIMS = (
     Claim("td3_mujoco", "halfcheetah", "HalfCheetah, TD3", _LEAD, partial(_lead_without_drop, 200_000)),
     Claim("td3_mujoco", "humanoid", "Humanoid, TD3", _LEAD, partial(_lead_without_drop, 500_000)),
     Claim(
-        *("td3_mujoco", "humanoid", "Humanoid, block4-friendly block2, S_shift 0.25", "CR 66.5%; no reward drop"),
+        *(
+            "td3_mujoco",
+            "humanoid",
+            "Humanoid, block4-friendly block2, S_shift 0.25",
+            "CR 66.5% with no reward drop, its highest",
+        ),
         partial(_ratio_without_drop, "friendly_0.25", 0.665, 500_000),
     ),
     Claim(
@@ -168,7 +185,7 @@ CLAIMS = (
     ),
     Claim(
         *("cifar10", "cifar10", "CIFAR-10, ResNet-32", "CR 68.2%; accuracy 91.4%, 0.8 below dense"),
-        partial(_accuracy, 0.682, 0.914, 0.008, 64_000, 0),
+        partial(_accuracy, 0.682, 0.914, 0.008, 64_000, _RESNET_PARAMETERS),
     ),
     Claim(
         *("imagenet", "imagenet", "ImageNet, AlexNet", "CR 62.9%; accuracy 55.8%, 0.4 below dense"),

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from gst_cli.errors import InputError
 from gst_cli.papers import records
 from gst_cli.papers.catalogue import Experiment
 from gst_cli.report import results, statistics, tables
@@ -29,6 +30,8 @@ def compare(experiment: Experiment, runs: Sequence[Run]) -> Tasks:
         members[env][arm].append(run)
     tasks, first = {}, next(iter(experiment.arms))
     for env, arms in members.items():
+        if len({run.figure("steps") for own in arms.values() for run in own if run.status == FINISHED}) > 1:
+            raise InputError(f"the runs of {experiment.name} on {env} differ in length, and cannot be compared")
         groups = {}
         for arm, own in arms.items():
             if finished := tuple(run for run in own if run.status == FINISHED):
@@ -66,9 +69,14 @@ def percent(estimate: Estimate, sign: str = "", decimals: int = 1) -> Figure:
     return tables.MISSING if math.isnan(estimate.value) else Figure(f"{value}%{space}{interval}")
 
 
+def altered(result: Result) -> list[str]:
+    """The keys in which the runs are not what their arm's name says."""
+    return sorted({key for run in result.group.runs for key in run.summary["altered"].split()})
+
+
 def budget(result: Result) -> str:
-    seeds = len(result.group.runs)
-    return f"{mean(result, 'steps'):,.0f} steps, {seeds} seed{'s' * (seeds > 1)}"
+    seeds, changes = tables.seeds(result.group), ", ".join(altered(result))
+    return f"{mean(result, 'steps'):,.0f} steps, {seeds} seed{'s' * (seeds != '1')}{changes and f'; altered {changes}'}"
 
 
 def time_to_reach(result: Result, goal: float) -> tuple[int, float, float]:

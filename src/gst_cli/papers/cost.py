@@ -10,38 +10,44 @@ from gst_cli.report import tables
 from gst_cli.training import folder
 
 _START_SECONDS = 8
-# Steps per second by env.id, dense and tied.
+# Steps per second by env, dense and tied.
 _SPEEDS = {
-    "HalfCheetah-v5": (97, 222),
-    "Humanoid-v5": (51, 124),
-    "ALE/Breakout-v5": (417, 484),
-    "academy_empty_goal_close": (335, 342),
+    "halfcheetah": (97, 222),
+    "humanoid": (51, 124),
+    "breakout": (417, 484),
+    "football": (335, 342),
     "cifar10": (0.85, 0.87),
     "imagenet": (0.11, 0.17),
 }
 _GRPO_SECONDS, _GRPO_PARAMETERS = 5, 135e6
 
 
-def _step_seconds(config: Config) -> float:
+def _step_seconds(env: str, config: Config) -> float:
     if isinstance(config.algo, GRPOConfig):
         size = re.search(r"(\d+(?:\.\d+)?)([MB])\b", config.algo.model)
         return _GRPO_SECONDS * (float(size[1]) * {"M": 1e6, "B": 1e9}[size[2]] / _GRPO_PARAMETERS if size else 1)
-    dense, tied = (1 / speed for speed in _SPEEDS[config.env.id])
+    dense, tied = (1 / speed for speed in _SPEEDS[env])
     if not config.gst.ties:
         return dense
     return tied if config.gst.s_shift == 1 else (dense + tied) / 2
 
 
-def seconds(config: Config, directory: Path) -> float:
-    """For what is left of a job."""
-    done = max(documents.saved_steps(directory / folder.CHECKPOINT), default=0)
+def _seconds(name: str, config: Config, sweep: Path) -> float:
+    done = max(documents.saved_steps(sweep / name / folder.CHECKPOINT), default=0)
     if done >= config.steps:
         return 0
-    return _START_SECONDS + max(config.steps - max(done, config.warmup_steps), 0) * _step_seconds(config)
+    return _START_SECONDS + max(config.steps - max(done, config.warmup_steps), 0) * _step_seconds(
+        name.partition("/")[0], config
+    )
+
+
+def seconds(plan: Plan, sweep: Path) -> list[float]:
+    """For what is left of each job."""
+    return [_seconds(name, job.config, sweep) for name, job in plan.jobs.items()]
 
 
 def estimate(plan: Plan, sweep: Path) -> str:
-    left = [seconds(job.config, sweep / name) for name, job in plan.jobs.items()]
+    left = seconds(plan, sweep)
     done = f", {left.count(0)} of them done" if 0 in left else ""
     total, longest = (tables.amount(figure(left), tables.SECONDS) for figure in (sum, max))
     return (

@@ -4,15 +4,30 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, ValueType
 
+from gst_cli.commands import resume
 from gst_cli.config import compose, overrides
+from gst_cli.config.schema import Config
 from gst_cli.errors import InputError, suggest
 from gst_cli.papers import catalogue
 from gst_cli.papers.catalogue import Block, Experiment
 from gst_cli.sweep.plan import Listed
 
 _OWN_KEYS = ("experiment", "budget", "env", "arms", "seed", "dry_run")
+# They say how long, where and how closely a job is run and watched, and leave it the arm that the table names.
+_NEUTRAL = (
+    "steps",
+    "threads",
+    "device",
+    "fast_path",
+    "runtime",
+    "ray.",
+    "eval.",
+    "log.",
+    "checkpoint.",
+    "env.data_dir",
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +35,8 @@ class Plan:
     experiment: Experiment
     budget: str
     jobs: dict[str, Listed]  # by ENV/ARM/SEED
+    altered: dict[str, list[str]]  # by job: the keys in which it is not the table's own
+    flags: list[str]  # that every job's command needs
     for_hydra: list[str]
     dry_run: bool
 
@@ -34,7 +51,7 @@ def _values(override: Override | None) -> list[str]:
     if not override.is_sweep_override():
         value = override.value()
         values = [str(item) for item in value] if isinstance(value, list) else [override.get_value_element_as_str()]
-    elif override.is_choice_sweep() or override.is_range_sweep():
+    elif override.value_type in (ValueType.SIMPLE_CHOICE_SWEEP, ValueType.CHOICE_SWEEP, ValueType.RANGE_SWEEP):
         values = list(override.sweep_string_iterator())
     else:
         values = []
@@ -85,6 +102,11 @@ def _words(experiment: Experiment, block: Block, arm: str, shared: Sequence[Over
     return list({_key(word): word for word in words}.values())
 
 
+def _altered(config: Config, words: Sequence[str]) -> list[str]:
+    """`words` are the table's own."""
+    return [key for key in resume.differences(compose.load(*words), config) if not key.startswith(_NEUTRAL)]
+
+
 def plan(composer: compose.Composer, words: Sequence[str]) -> Plan:
     own = {_key(word): overrides.parse(word) for word in words if _key(word) in _OWN_KEYS}
     rest = composer.tidy([word for word in words if _key(word) not in _OWN_KEYS])
@@ -92,8 +114,11 @@ def plan(composer: compose.Composer, words: Sequence[str]) -> Plan:
     shared = [override for override in rest if not override.is_hydra_override()]
     experiment = catalogue.load(_single(own["experiment"]))
     _check_shared(experiment, shared)
-    if any(_key(word) == "hydra.sweep.subdir" for word in for_hydra):
-        raise InputError("an experiment names its jobs' folders ENV/ARM/SEED, so it takes no hydra.sweep.subdir")
+    for key in map(_key, for_hydra):
+        if key.startswith(("hydra.sweep.subdir", "hydra.sweeper", "hydra/sweeper")):
+            raise InputError(f"an experiment lists its own jobs, in folders named ENV/ARM/SEED, so it takes no {key}")
+    config_name, user_dir = composer.source
+    flags = [f"--config-name={config_name}"] * (config_name != "config") + [f"--config-dir={user_dir}"] * bool(user_dir)
     if (budget := _single(own.get("budget"), "desk")) not in experiment.budgets:
         raise InputError(f"budget={budget} is not known; {suggest(budget, experiment.budgets)}")
     if (dry_run := _single(own.get("dry_run"), "false")) not in ("true", "false"):
@@ -103,13 +128,15 @@ def plan(composer: compose.Composer, words: Sequence[str]) -> Plan:
     envs = _chosen("env", own.get("env"), (block.env for block in blocks), owner)
     pairs = [(block, arm) for block in blocks if block.env in envs for arm in block.arms or experiment.arms]
     arms = _chosen("arms", own.get("arms"), (arm for _, arm in pairs), owner)
-    jobs = {}
+    jobs, altered = {}, {}
     for block, arm in (pair for pair in pairs if pair[1] in arms):
         common = _words(experiment, block, arm, shared)
-        config = composer.load(common)
+        config, may_differ = composer.load(common), shared or flags
+        altered[block.env, arm] = _altered(config, _words(experiment, block, arm, [])) if may_differ else []
         for seed in _seeds(own.get("seed")) or range(block.seeds):
             jobs[block.env, seed, arm] = Listed([*common, f"seed={seed}"], dataclasses.replace(config, seed=seed))
     # Seed by seed, so that a sweep that is stopped early can already compare its arms.
     order = sorted(jobs, key=lambda job: (envs.index(job[0]), job[1]))
     listed = {f"{env}/{arm}/{seed}": jobs[env, seed, arm] for env, seed, arm in order}
-    return Plan(experiment, budget, listed, for_hydra, dry_run == "true")
+    by_job = {f"{env}/{arm}/{seed}": altered[env, arm] for env, seed, arm in order}
+    return Plan(experiment, budget, listed, by_job, flags, for_hydra, dry_run == "true")

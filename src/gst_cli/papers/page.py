@@ -10,7 +10,7 @@ from gst_cli.papers.comparison import Tasks, mean, percent
 from gst_cli.report import formats, plots, statistics, tables
 from gst_cli.report.formats import Figure, Row
 from gst_cli.report.results import Result
-from gst_cli.report.runs import FINISHED, Run
+from gst_cli.report.runs import Run
 from gst_cli.report.settings import ALGORITHM, METHOD
 from gst_cli.report.statistics import Estimate
 
@@ -19,13 +19,9 @@ RULES = (
     'bootstraps, which are too narrow with few seeds. "No drop" means that the interval rules out a loss of more than '
     f"{statistics.MARGIN:.0%}, with at least {statistics.MIN_SEEDS} seeds a side. A claim is reproduced if our mean "
     'reaches its figure and, where it speaks of no reward drop, that rule says so; "too few seeds to tell" does not '
-    "reproduce it. A shorter run or another model than a claim needs gives a figure, but tests nothing."
+    "reproduce it, and nor does an arm with a failed seed. Fewer steps or seeds than a claim needs, another model or "
+    "altered settings give a figure, but test nothing."
 )
-
-
-def _seeds(result: Result) -> Figure:
-    seeds, started = len(result.group.runs), len(result.group.runs) + len(result.group.left_out)
-    return Figure(seeds if seeds == started else f"{seeds} of {started}")
 
 
 def _scores(result: Result, decimals: int) -> dict[str, str]:
@@ -61,7 +57,7 @@ def table(tasks: Tasks) -> list[Row]:
         for arm, result in arms.items():
             names = {"task": result.group.task, "arm": arm, "steps": Figure(f"{mean(result, 'steps'):,.0f}")}
             figures = _syncs(result) if result.group.settings[ALGORITHM] == "grpo" else _scores(result, decimals)
-            rows.append(names | {"seeds": _seeds(result)} | figures)
+            rows.append(names | {"seeds": tables.seeds(result.group)} | figures)
     return [list(rows[0]), *(list(row.values()) for row in rows)]
 
 
@@ -73,9 +69,7 @@ def target_table(tasks: Tasks) -> list[Row]:
             share = Estimate(*(1 + gap for gap in comparison.relative_difference(gst)))
             lead = Figure(f"{100 * claims.lead_over_iterative(arms).value:.1f} points")
             figures = percent(Estimate(comparison.compression(gst).value)), lead, percent(share)
-            rows.append(
-                [gst.group.task, comparison.budget(gst), *figures, "met" if claims.meets_target(arms) else "missed"]
-            )
+            rows.append([gst.group.task, comparison.budget(gst), *figures, claims.target_verdict(arms)])
     return rows and [["task", "budget", "average CR", "above iterative", "return, of dense", "target"], *rows]
 
 
@@ -124,7 +118,6 @@ def draw(tasks: Tasks) -> dict[str, bytes]:
 def report(experiment: Experiment, runs: Sequence[Run], tasks: Tasks) -> dict[str, bytes]:
     """The files of an experiment's report, by name."""
     verdicts = [claims.HEADER, *claims.rows(experiment.name, tasks)]
-    finished = [run for run in runs if run.status == FINISHED]
     text = [f"# {experiment.title}", *paragraphs(experiment, tasks)]
     if verdicts[1:]:
         text += ["## Beside the paper", formats.markdown(verdicts)]
@@ -137,4 +130,4 @@ def report(experiment: Experiment, runs: Sequence[Run], tasks: Tasks) -> dict[st
         "claims.csv": formats.comma_separated(verdicts),
     }
     encoded = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
-    return encoded | records.encode(finished) | draw(tasks)
+    return encoded | records.encode(runs) | draw(tasks)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from gst_cli import files
+from gst_cli.papers.jobs import Plan
 from gst_cli.report import formats, runs
 from gst_cli.report.curves import COMPRESSION, EVALUATION, Curve
 from gst_cli.report.runs import FINISHED, Run
@@ -25,7 +26,7 @@ CLOCK = "wall_seconds"
 UNCHANGED = ("unchanged_after_1", "unchanged_after_8", "unchanged_after_32")
 _NAMES = ("env", "arm", "seed")
 _SETTINGS = (TASK, ALGORITHM, METHOD)
-_TEXTS = ("experiment", "budget", "command", "commit", "processor", "weights_sha256")
+_TEXTS = ("experiment", "budget", "altered", "command", "commit", "processor", "weights_sha256")
 _FIGURES = (
     *("steps", "final_return", "compression_avg", "compression_final", "covered_share", "parameters_dense"),
     *("sync_bytes", "sync_bytes_dense", "bytes_per_sync", "utilisation", *UNCHANGED, CLOCK),
@@ -66,32 +67,55 @@ def _from_metrics(rows: Sequence[Mapping[str, str]]) -> dict[str, float]:
     return figures | {"bytes_per_sync": sent / syncs if syncs else math.nan}  # after the first anchor
 
 
-def take(sweep: Path, name: str, words: Sequence[str], experiment: str, budget: str) -> Run:
+def _public(word: str) -> str:
+    """The figures are meant for sharing, and the places of a user's folders are not."""
+    key, _, value = word.partition("=")
+    is_place = key.lstrip("+") in ("env.data_dir", "--config-dir")
+    return (
+        f"{key}=DIR"
+        if is_place or (key.endswith("algo.model") and files.home_path(value.strip("'\"")).is_dir())
+        else word
+    )
+
+
+def take(plan: Plan, sweep: Path, name: str) -> Run:
     """The job ENV/ARM/SEED, in whatever state it is."""
-    run = runs.read(sweep / name, name)
+    run, (words, config) = runs.read(sweep / name, name), plan.jobs[name]
+    if run.status == FINISHED and run.figure("steps") != config.steps:
+        run = replace(run, status="unfinished", note=f"it has not been lengthened to {config.steps:,} steps")
+    about = {
+        "experiment": plan.experiment.name,
+        "budget": plan.budget,
+        "altered": " ".join(plan.altered[name]),
+        "command": command(map(_public, (*plan.flags, *words))),
+    }
     if run.status != FINISHED:
-        return run
-    # The figures are meant for sharing, and the place of a data set is not.
-    public = ("env.data_dir=DIR" if word.startswith("env.data_dir=") else word for word in words)
-    summary = {**run.summary, "experiment": experiment, "budget": budget, "command": command(public)}
+        return replace(run, seed=config.seed, summary=about, curves={})
     if run.note:  # its metrics cannot be read
-        return replace(run, summary=summary)
+        return replace(run, summary={**run.summary, **about})
     rows = _rows(sweep / name / folder.METRICS)
-    return replace(run, summary=summary | _from_metrics(rows), curves=_curves(rows))
+    return replace(run, summary={**run.summary, **about, **_from_metrics(rows)}, curves=_curves(rows))
 
 
 def _whole(number: float) -> float:
     return int(number) if number.is_integer() else number
 
 
-def encode(finished: Sequence[Run]) -> dict[str, bytes]:
-    """By file name."""
-    scores: list[list[Any]] = [[*_NAMES, *_SETTINGS, *_FIGURES, *_TEXTS, "format_version"]]
+def encode(taken: Sequence[Run]) -> dict[str, bytes]:
+    """By file name. A run that did not finish keeps its row, without figures."""
+    scores: list[list[Any]] = [[*_NAMES, "status", *_SETTINGS, *_FIGURES, *_TEXTS, "format_version"]]
     points: list[list[Any]] = [[*_NAMES, "step", *_CURVES]]
-    for run in finished:
+    for run in taken:
         names, figures = run.name.split("/"), (_whole(run.figure(name)) for name in _FIGURES)
         scores.append(
-            [*names, *map(run.settings.get, _SETTINGS), *figures, *map(run.summary.get, _TEXTS), FORMAT_VERSION]
+            [
+                *names,
+                run.status,
+                *map(run.settings.get, _SETTINGS),
+                *figures,
+                *map(run.summary.get, _TEXTS),
+                FORMAT_VERSION,
+            ]
         )
         by_step = [dict(zip(*map(np.ndarray.tolist, run.curves.get(name, ())), strict=True)) for name in _CURVES]
         points += [[*names, int(step), *(values.get(step) for values in by_step)] for step in by_step[-1]]
@@ -108,5 +132,5 @@ def read(directory: Path) -> list[Run]:
         files.check_version(directory / SCORES, int(row["format_version"]), FORMAT_VERSION)
         name, settings = "/".join(row[key] for key in _NAMES), {key: row[key] for key in _SETTINGS}
         summary = {key: row[key] for key in _TEXTS} | {key: _number(row[key]) for key in _FIGURES}
-        found.append(Run(name, FINISHED, "", int(row["seed"]), settings, summary, _curves(points[name])))
+        found.append(Run(name, row["status"], "", int(row["seed"]), settings, summary, _curves(points[name])))
     return found

@@ -40,6 +40,7 @@ _USED_IF = {
     "sync.error_feedback": ("sync.mode", ("topk", "layerwise", "threshold", "adaptive", "sign", "quantize")),
     "env.data_dir": (ALGORITHM, ("supervised",)),
 }
+_DEFAULTS = checks.defaults()
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # OmegaConf's own is too slow for a thousand files
 
 
@@ -66,7 +67,7 @@ def read(directory: Path) -> dict[str, Any]:
     path = directory / name
     try:
         values = documents.read(path) if name == RESOLVED else _read_composed(path)
-        settings = {key: _hashable(value) for key, value in checks.flatten(values).items()}
+        settings = {key: _hashable(value) for key, value in (_DEFAULTS | checks.flatten(values)).items()}
     except (yaml.YAMLError, OmegaConfBaseException, AssertionError, AttributeError, TypeError, RecursionError):
         raise DamagedFileError(path, "it cannot be read as a config") from None
     for key, kind in _REQUIRED.items():
@@ -91,7 +92,7 @@ def matters(key: str, settings: Settings) -> bool:
 
 
 def effective(settings: Settings) -> dict[str, Any]:
-    """Without nulls, so that a key which an older config lacks makes no difference."""
+    """Without nulls, and without the keys that make no difference."""
     return {key: value for key, value in settings.items() if value is not None and matters(key, settings)}
 
 

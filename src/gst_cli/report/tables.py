@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gst_cli.report import labels, runs
 from gst_cli.report.formats import Figure, Row
+from gst_cli.report.groups import Group
 from gst_cli.report.results import Report, Result
 from gst_cli.report.settings import ALGORITHM, METHOD, TASK
 from gst_cli.report.statistics import Estimate
@@ -36,13 +37,17 @@ def amount(value: float, units: Mapping[str, float]) -> Figure:
     return Figure(f"{value / units[unit]:.{0 if unit == 'B' else 1}f} {unit}")
 
 
+def seeds(group: Group) -> Figure:
+    counted = len(group.runs)
+    return Figure(counted if counted == group.seeds_started else f"{counted} of {group.seeds_started}")
+
+
 def _rounded(result: Result, decimals: int) -> list[str]:
     group, ratio = result.group, result.compression_avg.value
-    seeds = len(group.runs)
     return [
         group.task,
         group.label,
-        Figure(seeds if seeds == group.seeds_started else f"{seeds} of {group.seeds_started}"),
+        seeds(group),
         with_interval(result.mean, decimals),
         with_interval(result.interquartile_mean, decimals),
         with_interval(result.difference, decimals, "+"),

@@ -44,8 +44,8 @@ def changes_to(directory: Path, config: Config) -> dict[str, Any]:
     changes = resume.differences(resume.saved_config(directory), config)
     if other := next((key for key in changes if key not in resume.MAY_CHANGE), None):
         raise InputError(
-            f"{directory} holds another job, whose {other} is not {changes[other]}; repeat the sweep as it was, with "
-            "any new values at the end of its first key, or choose another hydra.sweep.dir"
+            f"{directory} holds another job, whose {other} is not {changes[other]}; repeat the sweep as it was (a grid "
+            "may have new values at the end of its first key), or choose another hydra.sweep.dir"
         )
     if (done := max(documents.saved_steps(directory / folder.CHECKPOINT), default=0)) > config.steps:
         raise InputError(f"{directory} is at step {done}, past steps={config.steps}; give a larger steps")

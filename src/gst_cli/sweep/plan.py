@@ -46,8 +46,6 @@ class Sweep:
         is_grid = self._hydra.sweeper._target_.endswith(".BasicSweeper")
         self._listed = {name: own.words for name, own in (listed or {}).items()}
         if listed:
-            if not is_grid:
-                raise InputError("an experiment lists its own jobs, so it takes no hydra/sweeper")
             jobs = {Path(name): own.config for name, own in listed.items()}
             self._words += [f"+{job.NAME_KEY}={','.join(listed)}", f"hydra.sweep.subdir=${{{job.NAME_KEY}}}"]
             self._fixed.add(job.NAME_KEY)
