@@ -9,12 +9,12 @@ from pathlib import Path
 
 import yaml
 
-FIELDS = ("status", "steps", "final_return", "compression_avg", "compression_final")
+FIELDS = ("status", "steps", "final_return", "compression_avg", "compression_final", "wall_seconds")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--commit", required=True, help="the commit that made the runs")
+    parser.add_argument("--commit", help="the commit that made the runs, if their summaries do not name it")
     parser.add_argument("folders", nargs="+", type=Path)
     args = parser.parse_args()
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -24,7 +24,7 @@ def main() -> None:
             summary = json.loads(path.read_text())
             words = yaml.safe_load((path.parent / ".hydra" / "overrides.yaml").read_text())
             figures = (summary[field] for field in (*FIELDS, "weights_sha256"))
-            writer.writerow((shlex.join(["gst-run", *words]), args.commit, *figures))
+            writer.writerow((shlex.join(["gst-run", *words]), summary.get("commit") or args.commit, *figures))
 
 
 if __name__ == "__main__":

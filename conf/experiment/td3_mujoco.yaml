@@ -1,7 +1,8 @@
 # docs/experiments.md describes these files.
 title: TD3 on MuJoCo
 about: >-
-  `gst` has the defaults, and `plain` the paper's rule as we reconstruct it. `iterative` prunes on the standard
+  `gst` has the defaults. The other tied arms follow the paper's rule as we reconstruct it, and a number
+  at the end of a name is B or S_shift. `iterative` prunes on the standard
   timetable. A `narrow` dense network has about as many parameters as `gst` stores on average. We run the v5 tasks,
   since the paper's v2 no longer install; Humanoid-v5 has 348 observations.
 goals: {halfcheetah: 5000, humanoid: 2000}
@@ -15,7 +16,6 @@ arms:
   circulant_2: gst=circulant gst.block=2 gst.rate_power=0
   circulant_4: gst=circulant gst.conversion=release gst.rate_power=0
   tied_cubic: gst=plain gst.prune.schedule=cubic
-  plain: gst=plain
   plain_0.25: gst=plain gst.s_shift=0.25
   plain_0.5: gst=plain gst.s_shift=0.5
   friendly_0.25: gst=plain gst.conversion=block4_friendly_block2 gst.s_shift=0.25
@@ -43,6 +43,6 @@ budgets:
       settings: steps=1000000
       seeds: 10
       arms: &grid >-
-        dense iterative iterative_early gst circulant_2 circulant_4 tied_cubic plain plain_0.25 plain_0.5 friendly_0.25
+        dense iterative iterative_early gst circulant_2 circulant_4 tied_cubic plain_0.25 plain_0.5 friendly_0.25
         friendly_0.5 block_2 block_2_0 block_2_0.25 block_2_0.5
     - {env: humanoid, settings: steps=1000000, seeds: 10, arms: *grid}
