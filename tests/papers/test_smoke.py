@@ -30,7 +30,7 @@ def command(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "argv", ["gst-run"])
     monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
     # Hydra would close every log handler, and that of Football's absl would close pytest's stream with it.
-    monkeypatch.setattr("logging.config.dictConfig", lambda _: None)
+    monkeypatch.setattr("logging.shutdown", lambda *_: None)
     fixed = "budget=smoke", "hydra/hydra_logging=none", f"hydra.sweep.dir={tmp_path / 'sweep'}"
     return lambda *words: cli._dispatch(["-m", *words, *fixed])
 
