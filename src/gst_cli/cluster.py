@@ -94,12 +94,17 @@ def connect(address: str | None, **options: Any) -> Iterator[Any]:
                 ray.shutdown()
 
 
-def placement(ray: Any, number: int) -> Any:
-    """Deals actors out to the live nodes that offer cores. Ray's own SPREAD may put them all on one node."""
+def placement(ray: Any, number: int) -> dict[str, Any]:
+    """Options that deal actors out to the live nodes that offer cores. Ray's own SPREAD may put them all on one node.
+
+    An actor reserves no core, so that any number can start on any cluster. It does reserve one byte, since Ray sends an
+    actor that asks for nothing to a random node. The affinity is soft, so that a node's death does not strand it.
+    """
     alive = [node for node in ray.nodes() if node["Alive"]]
     nodes = sorted(node["NodeID"] for node in [node for node in alive if node["Resources"].get("CPU")] or alive)
     turn = os.getpid() + number  # so that the runs of a sweep begin at different nodes
-    return ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(nodes[turn % len(nodes)], soft=True)
+    affinity = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(nodes[turn % len(nodes)], soft=True)
+    return {"num_cpus": 0, "memory": 1, "scheduling_strategy": affinity}
 
 
 def _descendants() -> set[psutil.Process]:

@@ -120,13 +120,9 @@ def test_run_joins_a_cluster_of_two_nodes_and_uses_both(tmp_path):
     )
     result = gst_run(*small(*words), "runtime=ray", "hydra.run.dir=ray", cwd=tmp_path, through=through)
     assert result.returncode == 0, result.stderr
-    placed, states = result.stdout.splitlines()[-2:]
-    assert states == "{'DEAD'}"
+    assert result.stdout.splitlines()[-3:] == ["[1, 1]", "{'DEAD'}", str([0, 1] * 4)]
     train(tmp_path / "local", *words)
     assert same_training(tmp_path / "ray", tmp_path / "local")
-    if placed == "[2]":
-        pytest.xfail("Ray reports both actors on one node, though each asked for its own; the cause is not known")
-    assert placed == "[1, 1]"
 
 
 def test_learners_own_weights_cannot_act_on_ray():

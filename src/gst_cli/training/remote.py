@@ -106,9 +106,7 @@ class RemoteWorker:
             self._copy.adopt(weights, description)
 
     def _launch(self) -> None:
-        # It reserves no core, so that any number of workers can start on any cluster.
-        place = cluster.placement(self._ray, self._number)
-        self._host = self._ray.remote(num_cpus=0, scheduling_strategy=place)(_Host).remote()
+        self._host = self._ray.remote(**cluster.placement(self._ray, self._number))(_Host).remote()
         self._started = self._host.start.remote(*self._start_arguments)
         self._has_weights = False
 
