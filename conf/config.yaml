@@ -27,7 +27,6 @@ gst:
   block: 4
   s_shift: 1.0
   conversion: auto
-  rate_power: 0.0
   layers:
     first: auto
     last: false
@@ -39,7 +38,6 @@ gst:
     step: 0.02
     max_sparsity: 0.8
     window_episodes: 5
-    critic_share: 1.0
 
 sync:
   dtype: bf16

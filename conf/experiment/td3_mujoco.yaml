@@ -11,10 +11,11 @@ arms:
   iterative: gst=iterative
   iterative_early: gst=iterative gst.prune.start_step=10000 gst.prune.end_step=300000 gst.prune.max_sparsity=0.9
   gst: gst=gst
+  plain: gst=plain
   narrow_116: gst=dense algo.hidden_sizes=[116,116]
   narrow_76: gst=dense algo.hidden_sizes=[76,76]
-  circulant_2: gst=circulant gst.block=2 gst.rate_power=0
-  circulant_4: gst=circulant gst.conversion=release gst.rate_power=0
+  circulant_2: gst=circulant gst.block=2
+  circulant_4: gst=circulant gst.conversion=release
   tied_cubic: gst=plain gst.prune.schedule=cubic
   plain_0.25: gst=plain gst.s_shift=0.25
   plain_0.5: gst=plain gst.s_shift=0.5
@@ -43,6 +44,6 @@ budgets:
       settings: steps=1000000
       seeds: 10
       arms: &grid >-
-        dense iterative iterative_early gst circulant_2 circulant_4 tied_cubic plain_0.25 plain_0.5 friendly_0.25
+        dense iterative iterative_early gst plain circulant_2 circulant_4 tied_cubic plain_0.25 plain_0.5 friendly_0.25
         friendly_0.5 block_2 block_2_0 block_2_0.25 block_2_0.5
     - {env: humanoid, settings: steps=1000000, seeds: 10, arms: *grid}

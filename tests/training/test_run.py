@@ -135,32 +135,3 @@ def test_speed_leaves_out_warm_up_and_evaluation(monkeypatch):
                 now[0] += 7
 
     assert advance(trial, 150, Work()).progress.steps_per_second == pytest.approx(100)
-
-
-def first_steps(*words):
-    """The largest change in each layer of a critic at its first update, when Adam moves every value by its rate."""
-    trial = advance(experiment("algo.learning_rate=0.01", "gst.layers.first=false", *words), 100)
-    layers = trial.learner.trainees["critic1"].network.layers
-    before = [layer.values.detach().clone() for layer in layers]
-    advance(trial, 1)
-    return [(layer.values - old).abs().max().item() for layer, old in zip(layers, before, strict=True)]
-
-
-@pytest.mark.parametrize(
-    ("word", "tied_rate"),
-    [("gst.block=4", 0.02), ("fast_path=false", 0.02), ("gst.block=16", 0.04), ("gst=iterative", 0.01)],
-)
-def test_only_tied_values_learn_faster_by_the_rate_power(word, tied_rate):
-    assert first_steps("gst.rate_power=0.5", word) == pytest.approx([0.01, tied_rate, 0.01], rel=1e-3)
-
-
-@pytest.mark.parametrize("algorithm", ["algo=td3", "algo=ppo"])
-def test_critics_are_pruned_to_their_share_of_the_actors_sparsity(algorithm):
-    trial = advance(experiment(algorithm, *SHIFTING, "gst=iterative", "gst.prune.critic_share=0.25"), 310)
-    zeros = {
-        name: (trainee.network.layers[1].weight == 0).float().mean().item()
-        for name, trainee in trial.learner.trainees.items()
-        if name != "spread"
-    }
-    assert zeros.pop("actor") == pytest.approx(0.8, abs=0.002)
-    assert list(zeros.values()) == pytest.approx([0.2] * (2 if algorithm == "algo=td3" else 1), abs=0.002)

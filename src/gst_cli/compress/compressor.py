@@ -1,6 +1,6 @@
 """GST over a set of networks: prune when the schedule says so, and shift phase once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from gst_cli.compress import conversion, pruning
@@ -12,18 +12,9 @@ from gst_cli.compress.trainee import Prunable
 
 class Compressor:
     def __init__(
-        self,
-        trainees: Iterable[Prunable],
-        schedule: Schedule | None,
-        shift_to: Structure | None,
-        s_shift: float,
-        shares: Mapping[Prunable, float] | None = None,
+        self, trainees: Iterable[Prunable], schedule: Schedule | None, shift_to: Structure | None, s_shift: float
     ) -> None:
-        """Without a `schedule` nothing is pruned, and without `shift_to` the structure stays.
-
-        A trainee in `shares` is pruned to that share of the schedule's sparsity.
-        """
-        self._shares = shares or {}
+        """Without a `schedule` nothing is pruned, and without `shift_to` the structure stays."""
         self.schedule = schedule
         self.shift_step: int | None = None
         self._shift_to = shift_to
@@ -48,7 +39,7 @@ class Compressor:
         if target is None:
             return False
         for trainee, layer in self._layers:
-            pruning.prune(trainee, layer, target * self._shares.get(trainee, 1))
+            pruning.prune(trainee, layer, target)
         self._shift_if_due(step)
         return True
 

@@ -27,7 +27,6 @@ class Slot:
     module: nn.Module
     attribute: str
     moments: dict[str, Tensor]
-    rate_scale: float = 1.0  # of the optimiser's learning rate
 
     @property
     def parameter(self) -> Tensor:
@@ -63,26 +62,24 @@ class Optimizer(abc.ABC):
             self.slots[name] = Slot(network.get_submodule(path), attribute, own)
 
     @abc.abstractmethod
-    def _constants(self, rate: float) -> tuple[float, ...]: ...
+    def _constants(self) -> tuple[float, ...]: ...
 
     @abc.abstractmethod
-    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor], rate: float) -> None: ...
+    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> None: ...
 
     def step(self, gradients: Gradients, scale: float = 1.0) -> None:
         """`gradients` are in the order of the network's `parameters()`, and are multiplied by `scale`."""
         self.steps += 1
-        rates = {slot.rate_scale * self.learning_rate for slot in self.slots.values()}
-        by_rate = {rate: np.array([scale, *self._constants(rate)], np.float32) for rate in rates}
+        constants = np.array([scale, *self._constants()], np.float32)
         for slot, gradient in zip(self.slots.values(), gradients, strict=True):
-            rate = slot.rate_scale * self.learning_rate
             if self.runs_fast:
                 array, moments = view(slot.parameter), [view(moment).ravel() for moment in slot.moments.values()]
                 if gradient.shape != array.shape:
                     raise ValueError(f"expected a gradient of shape {array.shape}, got {gradient.shape}")
-                self._kernel(array.ravel(), np.asarray(gradient).ravel(), slot.flat_mask, by_rate[rate], *moments)
+                self._kernel(array.ravel(), np.asarray(gradient).ravel(), slot.flat_mask, constants, *moments)
                 continue
             values = slot.parameter.detach()
-            self._apply(values, scale * torch.as_tensor(gradient, device=values.device), slot.moments, rate)
+            self._apply(values, scale * torch.as_tensor(gradient, device=values.device), slot.moments)
             if (mask := slot.mask) is not None:
                 for tensor in (values, *slot.moments.values()):
                     tensor.masked_fill_(~mask, 0)
@@ -101,7 +98,7 @@ class Optimizer(abc.ABC):
     def compile_kernels(self) -> None:
         if self.runs_fast:
             empty, moments = np.empty(0, np.float32), next(iter(self.slots.values())).moments
-            constants = np.zeros(1 + len(self._constants(0)), np.float32)
+            constants = np.zeros(1 + len(self._constants()), np.float32)
             self._kernel(empty, empty, _NO_MASK, constants, *(empty for _ in moments))
             steps.square_sum(empty, _NO_MASK)
 
@@ -130,13 +127,13 @@ class Adam(Optimizer):
         super().__init__(network, learning_rate, steps.adam, {"mean": 0, "square": 0}, fast_path)
         self.weight_decay, self.epsilon = weight_decay, epsilon
 
-    def _constants(self, rate: float) -> tuple[float, ...]:
+    def _constants(self) -> tuple[float, ...]:
         first, second, count = 0.9, 0.999, max(self.steps, 1)
-        step_size, correction = rate / (1 - first**count), (1 - second**count) ** -0.5
-        return 1 - first, 1 - second, step_size, correction, self.epsilon, 1 - rate * self.weight_decay
+        step_size, correction = self.learning_rate / (1 - first**count), (1 - second**count) ** -0.5
+        return 1 - first, 1 - second, step_size, correction, self.epsilon, 1 - self.learning_rate * self.weight_decay
 
-    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor], rate: float) -> None:
-        mean_rate, square_rate, step_size, correction, epsilon, kept = self._constants(rate)
+    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> None:
+        mean_rate, square_rate, step_size, correction, epsilon, kept = self._constants()
         mean, square = moments["mean"].lerp_(gradient, mean_rate), moments["square"].lerp_(gradient**2, square_rate)
         values.mul_(kept).addcdiv_(mean, square.sqrt() * correction + epsilon, value=-step_size)
 
@@ -150,11 +147,11 @@ class RMSprop(Optimizer):
         super().__init__(network, learning_rate, steps.rmsprop, {"square": 1}, fast_path)
         self.epsilon = epsilon
 
-    def _constants(self, rate: float) -> tuple[float, ...]:
-        return 0.01, rate, self.epsilon
+    def _constants(self) -> tuple[float, ...]:
+        return 0.01, self.learning_rate, self.epsilon
 
-    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor], rate: float) -> None:
-        square_rate, step_size, epsilon = self._constants(rate)
+    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> None:
+        square_rate, step_size, epsilon = self._constants()
         values.addcdiv_(
             gradient, (moments["square"].lerp_(gradient**2, square_rate) + epsilon).sqrt(), value=-step_size
         )
@@ -169,12 +166,12 @@ class SGD(Optimizer):
         super().__init__(network, learning_rate, steps.sgd, {"mean": 0}, fast_path)
         self.momentum, self.weight_decay = momentum, weight_decay
 
-    def _constants(self, rate: float) -> tuple[float, ...]:
-        return self.momentum, rate, self.weight_decay
+    def _constants(self) -> tuple[float, ...]:
+        return self.momentum, self.learning_rate, self.weight_decay
 
-    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor], rate: float) -> None:
+    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> None:
         mean = moments["mean"].mul_(self.momentum).add_(gradient).add_(values, alpha=self.weight_decay)
-        values.sub_(mean, alpha=rate)
+        values.sub_(mean, alpha=self.learning_rate)
 
 
 def step_clipped(work: Sequence[tuple[Optimizer, Gradients]], max_norm: float) -> None:

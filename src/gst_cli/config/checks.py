@@ -172,8 +172,6 @@ def notices(config: Config) -> Iterator[str]:
         yield f"gst={gst.method} has no phase shift, so it ignores gst.s_shift={gst.s_shift}"
     elif gst.prune.max_sparsity < gst.s_shift < 1:
         yield f"gst.s_shift={gst.s_shift} is above gst.prune.max_sparsity={gst.prune.max_sparsity} and is never reached"
-    elif gst.prune.critic_share * gst.prune.max_sparsity < gst.s_shift < 1:
-        yield f"gst.prune.critic_share={gst.prune.critic_share} lowers the sparsity, which may never reach gst.s_shift"
     if config.steps <= config.warmup_steps:
         yield f"steps={config.steps} ends within algo.warmup_steps={config.warmup_steps}, so nothing is learnt"
     if isinstance(config.algo, OnPolicyConfig) and config.steps < config.steps_per_update:

@@ -187,7 +187,6 @@ class PruneConfig:
     step: Rate
     max_sparsity: Annotated[float, Field(ge=0, lt=1), _NUMBER]
     window_episodes: Count
-    critic_share: Share = 1.0
 
 
 @dataclass(frozen=True, config=_STRICT)
@@ -198,7 +197,6 @@ class GSTConfig:
     conversion: Annotated[str, _one_of(*CONVERSIONS)]
     layers: LayersConfig
     prune: PruneConfig
-    rate_power: Annotated[float, Field(ge=-1, le=1), _NUMBER] = 0.0
 
     @property
     def ties(self) -> bool:

@@ -28,7 +28,6 @@ _NO_EFFECT = {"seed", "log.", "checkpoint.", "eval.every_steps", "ray.address"}
 _USED_IF = {
     "gst.block": (METHOD, ("gst", "circulant")),
     "gst.conversion": (METHOD, ("gst", "circulant")),
-    "gst.rate_power": (METHOD, ("gst", "circulant")),
     "gst.s_shift": (METHOD, ("gst",)),
     "gst.layers.": (METHOD, ("gst", "circulant", "iterative")),
     "gst.prune.": (METHOD, ("gst", "iterative")),

@@ -5,11 +5,9 @@ from typing import Any
 from gst_cli.algos.base import Learner, Losses
 from gst_cli.compress import accounting, structures
 from gst_cli.compress.compressor import Compressor
-from gst_cli.compress.layers import covered_layers
 from gst_cli.compress.mlp import Coverage
 from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Schedule
 from gst_cli.compress.structures import DENSE, Structure
-from gst_cli.compress.trainee import Prunable
 from gst_cli.config.schema import Config, GSTConfig
 from gst_cli.training.progress import Progress
 
@@ -39,13 +37,9 @@ def _schedule(config: Config) -> Schedule | None:
 class Compression:
     def __init__(self, config: Config, learner: Learner) -> None:
         self._learner = learner
-        gst, trainees = config.gst, learner.trainees
-        critics = [trainee for name, trainee in trainees.items() if name.startswith("critic")]
-        shares: dict[Prunable, float] = dict.fromkeys(critics, gst.prune.critic_share)
-        self._compressor = Compressor(trainees.values(), _schedule(config), phases(gst)[1], gst.s_shift, shares)
-        for trainee in trainees.values():  # once, so that the step size does not jump at a phase shift
-            for layer in covered_layers(trainee.network).values():
-                trainee.slot(layer).rate_scale = layer.structure.sharing**gst.rate_power
+        self._compressor = Compressor(
+            learner.trainees.values(), _schedule(config), phases(config.gst)[1], config.gst.s_shift
+        )
         self.changes = 0  # how often the networks have been pruned
         self._steps = 0
         self._nonzero_sum = 0
