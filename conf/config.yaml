@@ -6,6 +6,7 @@ defaults:
   - sync: pulse
   - env: halfcheetah # after the groups whose option a task may choose
   - optional preset: ${env}_${algo}
+  - optional tuned: ${env}_${algo}_${gst} # what the baselines and gst=plain must not get
   - tune: null
   - override hydra/job_logging: disabled
 

@@ -1,4 +1,4 @@
-"""Write docs/results.md, its plots and the README's headline table, from the per-seed figures in results/*/."""
+"""Write docs/results.md, its plots and the README's headline, from the per-seed figures in results/*/."""
 
 import argparse
 import re
@@ -58,7 +58,8 @@ def build(*, with_plots: bool) -> dict[Path, bytes]:
                 made[ROOT / "docs" / "plots" / f"{name}_{plot}.png"] = images[f"{plot}.png"]
         sections += sources(found[name])
         if experiment.goals and (target := page.target_table(tasks)):
-            readme = HEADLINE.sub(formats.markdown(target).replace("\\", r"\\") + "\n", readme)
+            headline = f"{formats.markdown(target)}\n\n![learning curves](docs/plots/{name}_learning_curves.png)\n"
+            readme = HEADLINE.sub(headline.replace("\\", r"\\"), readme)
     opening = [
         "# Results",
         "`scripts/build_results.py` writes this page from the per-seed figures of the [experiments](experiments.md).",

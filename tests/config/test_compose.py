@@ -18,6 +18,14 @@ def test_user_wins_over_the_preset_and_the_preset_over_the_default():
     assert [compose.load(*words).algo.learning_rate for words in rates] == [3e-4, 1e-3, 5e-4]
 
 
+@pytest.mark.parametrize("env", ["halfcheetah", "humanoid"])
+def test_only_gst_gets_the_tuned_settings(env):
+    configs = [compose.load(f"env={env}", f"gst={option}") for option in ("gst", "plain", "iterative", "dense")]
+    tuned = [(config.gst.prune.step, config.gst.prune.max_sparsity, config.algo.weight_decay) for config in configs]
+    assert tuned == [(0.04, 0.4, 0.02), *[(0.02, 0.8, 0)] * 3]
+    assert compose.load(f"env={env}", "gst.prune.max_sparsity=0.6").gst.prune.max_sparsity == 0.6
+
+
 @pytest.mark.parametrize(
     ("words", "algo", "block", "sync"),
     [
