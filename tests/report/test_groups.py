@@ -52,7 +52,7 @@ def test_a_key_that_an_older_config_lacks_equals_null(tmp_path):
 
 
 def test_labels_leave_out_what_follows_from_a_preset(tmp_path):
-    for words in (["env=cartpole"], ["env=cartpole", "algo=a2c"], [], ["gst=iterative"]):
+    for words in (["env=cartpole"], ["env=cartpole", "algo=a2c"], ["gst=plain"], ["gst=iterative"]):
         write_group(tmp_path, words=words)
     assert [(result.group.task, result.group.label) for result in results.analyse(tmp_path).results] == [
         ("CartPole-v1", "a2c gst"),
@@ -60,6 +60,12 @@ def test_labels_leave_out_what_follows_from_a_preset(tmp_path):
         ("HalfCheetah-v5", "iterative"),
         ("HalfCheetah-v5", "gst"),
     ]
+
+
+def test_tuned_gst_is_held_against_dense_and_its_label_shows_the_weight_decay(tmp_path):
+    for words in (["gst=dense"], ["gst=gst"]):
+        write_group(tmp_path, words=words)
+    assert by_label(tmp_path)["gst weight_decay=0.02"].baseline.label == "dense weight_decay=0"
 
 
 def test_labels_round_only_as_far_as_they_stay_distinct(tmp_path):
