@@ -98,7 +98,7 @@ def paragraphs(experiment: Experiment, tasks: Tasks) -> Iterator[str]:
                 "mean return."
             )
             yield formats.markdown(target)
-        yield "Until the first evaluation at a fixed return, on the run's own clock, whatever else the machine was doing:"
+        yield "Until the first evaluation at a fixed return, on the run's own clock, which a busy machine slows:"
         yield formats.markdown(_time_table(tasks, experiment.goals))
 
 
