@@ -13,6 +13,8 @@ from gst_cli.report.runs import Run
 
 ROOT = Path(__file__).resolve().parents[1]
 ORDER = ("td3_mujoco", "conversions", "football", "breakout", "cifar10", "imagenet", "pulse_sparsity")
+CURVES, FRONTIER = "learning_curves", "return_vs_compression"
+WITH_FRONTIER = ("td3_mujoco", "conversions")  # the others have too few ratios to plot against
 HEADLINE = re.compile(r"(?<=<!-- from scripts/build_results.py -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
@@ -52,13 +54,15 @@ def build(*, with_plots: bool) -> dict[Path, bytes]:
             continue
         sections += page.paragraphs(experiment, tasks)
         images = page.draw(tasks) if with_plots else {}
-        for plot in ("learning_curves", *["return_vs_compression"] * (name in ORDER[:2])):
-            sections.append(f"![{plot.replace('_', ' ')}](plots/{name}_{plot}.png)")
+        shown = (CURVES, FRONTIER) if name in WITH_FRONTIER else (CURVES,)
+        paths = {plot: f"plots/{name}_{plot}.png" for plot in shown}
+        for plot, path in paths.items():
+            sections.append(f"![{plot.replace('_', ' ')}]({path})")
             if with_plots:
-                made[ROOT / "docs" / "plots" / f"{name}_{plot}.png"] = images[f"{plot}.png"]
+                made[ROOT / "docs" / path] = images[f"{plot}.png"]
         sections += sources(found[name])
         if experiment.goals and (target := page.target_table(tasks)):
-            headline = f"{formats.markdown(target)}\n\n![learning curves](docs/plots/{name}_learning_curves.png)\n"
+            headline = f"{formats.markdown(target)}\n\n![learning curves](docs/{paths[CURVES]})\n"
             readme = HEADLINE.sub(headline.replace("\\", r"\\"), readme)
     opening = [
         "# Results",
