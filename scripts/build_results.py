@@ -69,6 +69,7 @@ def build(*, with_plots: bool) -> dict[Path, bytes]:
         "`scripts/build_results.py` writes this page from the per-seed figures of the [experiments](experiments.md).",
         "## The papers' claims",
         formats.markdown(verdicts),
+        (ROOT / "results" / "note.md").read_text().strip(),
         page.RULES,
     ]
     text = "\n\n".join([*opening, *sections]) + "\n"

@@ -1,7 +1,7 @@
 title: Google Research Football
 about: >-
   PPO, dense and at the paper's B = 4 and S_shift = 1. The return counts goals, without the checkpoint rewards that the
-  learner also earns, so 1 is the most. The material that we had does not name the paper's scenario;
+  learner also earns, so 1 is the most. We do not know the paper's scenario;
   this one is the academy's easiest.
 arms:
   dense: gst=dense

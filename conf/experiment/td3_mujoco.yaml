@@ -2,8 +2,8 @@
 title: TD3 on MuJoCo
 about: >-
   `gst` has the tuned defaults. The other tied arms follow the paper's rule as we reconstruct it, and a number
-  at the end of a name is B or S_shift. `iterative` prunes on the standard
-  timetable. A `narrow` dense network has about as many parameters as `gst` stores on average. We run the v5 tasks,
+  at the end of their names is B or S_shift. `iterative` prunes on the standard
+  timetable. A `narrow` dense network, named for its width, has about as many parameters as `gst` stores on average. We run the v5 tasks,
   since the paper's v2 no longer install; Humanoid-v5 has 348 observations.
 goals: {halfcheetah: 5000, humanoid: 2000}
 arms:

@@ -19,8 +19,8 @@ RULES = (
     'bootstraps, which are too narrow with few seeds. "No drop" means that the interval rules out a loss of more than '
     f"{statistics.MARGIN:.0%}, with at least {statistics.MIN_SEEDS} seeds a side. A claim is reproduced if our mean "
     'reaches its figure and, where it speaks of no reward drop, that rule says so; "too few seeds to tell" does not '
-    "reproduce it, and nor does an arm with a failed seed. Fewer steps or seeds than a claim needs, another model or "
-    "altered settings give a figure, but test nothing."
+    "reproduce it, and nor does an arm with a failed seed. Fewer steps or seeds than a claim needs, a model other than "
+    "the one it names or altered settings give a figure, but test nothing."
 )
 
 
