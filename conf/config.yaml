@@ -4,12 +4,14 @@ defaults:
   - algo: td3
   - gst: gst
   - sync: pulse
+  - recipe: classic
   - env: halfcheetah # after the groups whose option a task may choose
+  - optional learner: ${recipe}_${algo}
   - optional preset: ${env}_${algo}
-  - optional tuned: ${env}_${algo}_${gst} # what the baselines and gst=plain must not get
   - tune: null
   - override hydra/job_logging: disabled
 
+recipe: classic # stays so for an algorithm that has no other
 steps: 1_000_000
 seed: 0
 threads: 1
@@ -39,6 +41,9 @@ gst:
     step: 0.02
     max_sparsity: 0.8
     window_episodes: 5
+    regrow: 0.0
+  actor: {block: null, max_sparsity: null}
+  critic: {block: null, max_sparsity: null}
 
 sync:
   dtype: bf16

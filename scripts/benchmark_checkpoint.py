@@ -34,7 +34,13 @@ def run(folder: Path, *words: str) -> tuple[float, dict[int, float]]:
 
 
 def memory(folder: Path) -> None:
-    words = "env=humanoid", "algo.warmup_steps=1_100_000", "steps=1_130_000", f"hydra.run.dir={folder}"
+    words = (
+        "env=humanoid",
+        "recipe=classic",
+        "algo.warmup_steps=1_100_000",
+        "steps=1_130_000",
+        f"hydra.run.dir={folder}",
+    )
     peak, samples = run(folder, *words)
     for first in range(980_000, 1_130_000, 10_000):
         print(
@@ -46,7 +52,7 @@ def memory(folder: Path) -> None:
 
 
 def share_of_time(folder: Path) -> None:
-    run(folder, "env=humanoid", "steps=40_000", f"hydra.run.dir={folder}")
+    run(folder, "env=humanoid", "recipe=classic", "steps=40_000", f"hydra.run.dir={folder}")
     summary = json.loads((folder / "summary.json").read_text())
     with (folder / "metrics.csv").open(newline="") as file:
         started = float(next(csv.DictReader(file))["wall_seconds"])

@@ -20,6 +20,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from gst_cli.commands import resume as resume_command
 from gst_cli.config import compose
+from gst_cli.nets import catalogue
+from gst_cli.nets.network import Network
 from gst_cli.training import loop, run
 from gst_cli.training.experiment import Experiment
 from gst_cli.training.signals import StopRequest
@@ -30,6 +32,7 @@ needs_football = pytest.mark.skipif(
 TESTS = Path(__file__).parent
 SMALL = (
     "env=pendulum",
+    "recipe=classic",
     "env.max_episode_steps=20",
     "steps=400",
     "algo.warmup_steps=100",
@@ -51,6 +54,10 @@ SMALL_CLASSIFIER = ("env=cifar10", "steps=6", "algo.batch_size=4", "eval.episode
 SHIFTING = ("gst.prune.schedule=cubic", "gst.prune.start_step=100", "gst.prune.end_step=300", "gst.s_shift=0.3")
 FAULTS = ("sync.link.loss=0.2", "sync.link.corruption=0.05", "sync.link.duplication=0.2", "sync.link.reordering=0.3")
 CLOCKS = ("wall_seconds", "steps_per_second", "checkpoint_seconds")
+
+
+def mlp(sizes, structures, **options):
+    return Network(catalogue.mlp(sizes[0], sizes[1:-1], sizes[-1]), structures, **options)
 
 
 def toy(name):

@@ -1,14 +1,23 @@
 name: td3
+network: mlp
 hidden_sizes: [256, 256]
+actor_hidden_sizes: null
+bins: 1
 warmup_steps: 10_000
 batch_size: 256
 buffer_size: 1_000_000
 gamma: 0.99
 learning_rate: 3.0e-4
+anneal_steps: 0
 weight_decay: 0.0
 tau: 0.005
 policy_delay: 2
+noise_hold_steps: 1
+normalize_observations: false
 exploration_noise: 0.1
 target_noise: 0.2
 target_noise_clip: 0.5
-normalize_observations: false
+target_actor: true
+actor_noise: 0.0
+actor_critics: 1
+saturation_penalty: 0.0

@@ -1,1 +1,6 @@
-id: Ant-v5
+# @package _global_
+defaults:
+  - override /recipe: modern
+
+env:
+  id: Ant-v5

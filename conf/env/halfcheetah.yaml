@@ -1,1 +1,6 @@
-id: HalfCheetah-v5
+# @package _global_
+defaults:
+  - override /recipe: modern
+
+env:
+  id: HalfCheetah-v5

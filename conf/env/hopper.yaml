@@ -1,1 +1,6 @@
-id: Hopper-v5
+# @package _global_
+defaults:
+  - override /recipe: modern
+
+env:
+  id: Hopper-v5

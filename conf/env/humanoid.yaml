@@ -1,1 +1,6 @@
-id: Humanoid-v5
+# @package _global_
+defaults:
+  - override /recipe: modern
+
+env:
+  id: Humanoid-v5

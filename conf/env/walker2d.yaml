@@ -1,1 +1,6 @@
-id: Walker2d-v5
+# @package _global_
+defaults:
+  - override /recipe: modern
+
+env:
+  id: Walker2d-v5

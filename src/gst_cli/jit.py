@@ -9,14 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import registry
 from numba.core.caching import FunctionCache
 
 Kernel = Callable[..., Any]
+_STRUCTURES = Path(__file__).parent / "compress" / "structures.py"  # data from which kernels are generated
 
 
 @functools.cache
 def _digest(folder: Path) -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()[:12]
+    """The processor is in it because machines that share a disk would otherwise number their files alike."""
+    sources = (path.read_bytes() for path in (*sorted(folder.glob("*.py")), _STRUCTURES))
+    processor = registry.cpu_target.target_context.codegen().magic_tuple()
+    return hashlib.sha256(b"".join(sources) + repr(processor).encode()).hexdigest()[:12]
 
 
 class _Cache(FunctionCache):

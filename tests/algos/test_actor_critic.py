@@ -6,14 +6,14 @@ import torch
 from torch.distributions import Categorical, Independent, Normal
 
 from gst_cli import seeding
-from gst_cli.algos.actor_critic import RewardScaler
 from gst_cli.algos.distributions import distribution
+from gst_cli.algos.on_policy.learner import RewardScaler
 from gst_cli.config import compose
 from gst_cli.errors import RunError
 from gst_cli.policy.actor import Actor, Spread
 from gst_cli.training import run
 from gst_cli.training.signals import StopRequest
-from harness import advance, experiment, needs_football, summary, toy, train
+from harness import advance, experiment, mlp, needs_football, summary, toy, train
 
 PLAIN = ("algo.normalize_observations=false", "algo.normalize_rewards=false")
 TASKS = {"gaussian": ["env=hopper"], "categorical": ["env=cartpole"], "images": toy("Lamps")}
@@ -120,9 +120,11 @@ def test_ppo_matches_autograd(task):
 
 def test_samples_follow_the_stated_distributions():
     generator, outputs = np.random.default_rng(0), np.tile(np.log([0.1, 0.2, 0.7], dtype=np.float32), (20_000, 1))
-    choices = distribution(Actor(None, None, "categorical"), outputs + 5).sample(generator)
+    choices = distribution(Actor(mlp((1, 1), [None]), None, "categorical"), outputs + 5).sample(generator)
     assert np.bincount(choices) / 20_000 == pytest.approx([0.1, 0.2, 0.7], abs=0.01)
-    actions = distribution(Actor(None, None, "gaussian", Spread(3, np.log(0.5))), outputs).sample(generator)
+    actions = distribution(Actor(mlp((1, 1), [None]), None, "gaussian", Spread(3, np.log(0.5))), outputs).sample(
+        generator
+    )
     assert [*actions.mean(axis=0), *actions.std(axis=0)] == pytest.approx([*outputs[0], 0.5, 0.5, 0.5], abs=0.01)
 
 

@@ -11,7 +11,8 @@ import torch
 import transformers
 
 import tiny_model
-from gst_cli.algos import grpo, language
+from gst_cli.algos import language
+from gst_cli.algos.grpo import learner as grpo
 from gst_cli.config import checks, compose
 from gst_cli.envs import arithmetic
 from gst_cli.errors import InputError

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gst_cli.algos import replay
 from gst_cli.algos.base import Transition
+from gst_cli.algos.off_policy import replay
 from gst_cli.spaces import Spaces
 
 SPACES = Spaces((1,), np.zeros(1), np.ones(1))

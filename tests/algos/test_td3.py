@@ -24,13 +24,14 @@ def test_updates_match_td3_written_with_autograd(fast_path):
     (actor, *critics), (target_actor, *target_critics) = networks, (targets := copy.deepcopy(networks))
     actor_adam = torch.optim.Adam(actor.parameters(), config.learning_rate)
     critic_adam = torch.optim.Adam([*critics[0].parameters(), *critics[1].parameters()], config.learning_rate)
-    replay, noise = copy.deepcopy(learner.replay), seeding.generator(0, seeding.Source.UPDATE)
+    replay, noise = copy.deepcopy(learner.ring), seeding.generator(0, seeding.Source.UPDATE)
 
     for update in range(1, 7):
         experience = trial.workers.collect()
         losses = learner.update(experience)
         replay.add(experience)
-        now, reward, following, terminated = map(torch.from_numpy, replay.sample(32))
+        both, reward, terminated = map(torch.from_numpy, replay.sample(32))
+        now, following = both.chunk(2)
         observation, following = now[:, :11], following[:, :11]
         with torch.no_grad():
             smoothing = (0.6 * torch.from_numpy(noise.standard_normal((32, 3), np.float32))).clamp(-0.5, 0.5)
@@ -66,7 +67,7 @@ def test_only_termination_stops_bootstrapping(ending, value):
 
 
 def test_no_transition_links_two_episodes_and_each_keeps_its_last_observation():
-    batch = advance(experiment(*toy("Counter"), "algo.buffer_size=37"), 100).learner.replay.sample(500)
+    batch = advance(experiment(*toy("Counter"), "algo.buffer_size=37"), 100).learner.ring.sample(500)
     assert (batch.following[:, 0] == batch.now[:, 0]).all()
     assert (batch.following[:, 1] == batch.now[:, 1] + 1).all()
     assert set(batch.following[:, 1]) == {1, 2, 3, 4, 5}

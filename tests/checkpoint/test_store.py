@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gst_cli.algos.base import Transition
-from gst_cli.algos.replay import ReplayBuffer
+from gst_cli.algos.off_policy.replay import ReplayBuffer
 from gst_cli.checkpoint import documents, pieces, tensors
 from gst_cli.checkpoint.store import Store
 from gst_cli.errors import InputError
@@ -156,7 +156,7 @@ def test_damage_that_both_checkpoints_share_is_passed_over_only_on_request(tmp_p
     assert "without its rows" in capsys.readouterr().err
     trial = experiment(*toy("Counter"))
     Checkpointing(trial, tmp_path).load(salvage=False)
-    batch = trial.learner.replay.sample(5000)
+    batch = trial.learner.ring.sample(5000)
     assert (batch.following[:, :2] == batch.now[:, :2] + (0, 1)).all()
     assert len(np.unique(batch.now[:, :2], axis=0)) == pytest.approx(410 - 153, abs=1)
 

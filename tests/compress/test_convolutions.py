@@ -9,14 +9,15 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from gst_cli.compress import accounting, conversion, pruning
-from gst_cli.compress.convnet import ConvNet
 from gst_cli.compress.fast import grouped
 from gst_cli.compress.fast.bases import BASES
 from gst_cli.compress.layers import TiedConv2d, TiedLinear
-from gst_cli.compress.mlp import Coverage
 from gst_cli.compress.optim import SGD, Adam, RMSprop
+from gst_cli.compress.plan import Plan
 from gst_cli.compress.structures import CIRCULANT, STRUCTURES, phases
 from gst_cli.compress.trainee import Trainee
+from gst_cli.nets import catalogue
+from gst_cli.nets.network import Network
 
 FAST = [structure.name for structure in BASES if structure.block > 1]
 CONVERSIONS = [("release", 2), ("release", 16), *product(["block4_friendly_block2", "block2_friendly_block4"], [4])]
@@ -56,10 +57,8 @@ def test_transformed_layer_matches_the_expanded_one(name, inputs, outputs, kerne
 
 
 def test_large_layers_of_the_nature_cnn_are_transformed_and_counted_so():
-    networks = [
-        ConvNet.covering(Coverage(CIRCULANT[2]), "nature", (4, 84, 84), (512, 4), fast_path=fast)
-        for fast in (True, False)
-    ]
+    nature = catalogue.nature((4, 84, 84), (512,), 4)
+    networks = [Network(nature, nature.covered_by(Plan([CIRCULANT[2]])), fast_path=fast) for fast in (True, False)]
     assert [layer.transforms for layer in networks[0].layers] == [False, True, True, True, False]
     first, tied, last = 400 * 256 * 32, 81 * 512 * 64 + 49 * 576 * 64 + 3136 * 512, 512 * 4
     costs = [accounting.update_cost([accounting.Workload(n, 1, 1, 0, 0, 0)], skip_zeros=False) for n in networks]
@@ -70,7 +69,7 @@ def test_large_layers_of_the_nature_cnn_are_transformed_and_counted_so():
 def test_stacked_frames_give_the_same_outputs_as_bytes_as_floats_and_transposed(channels):
     frames = np.random.default_rng(0).integers(0, 256, (2, channels, 37, 41), np.uint8)
     first, last = (
-        ConvNet("nature", shape, (3,), generator=torch.Generator().manual_seed(0))
+        Network(catalogue.nature(shape, (), 3), generator=torch.Generator().manual_seed(0))
         for shape in ((channels, 37, 41), (37, 41, channels))
     )
     outputs = first.infer(frames.reshape(2, -1))

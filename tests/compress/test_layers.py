@@ -4,8 +4,10 @@ import pytest
 import torch
 
 from gst_cli.compress.layers import TiedLinear
-from gst_cli.compress.mlp import MLP, Coverage
+from gst_cli.compress.plan import Plan
 from gst_cli.compress.structures import BLOCK2_FRIENDLY_BLOCK4, CIRCULANT, STRUCTURES
+from gst_cli.nets import catalogue
+from harness import mlp
 
 
 def letters(name):
@@ -75,11 +77,12 @@ def test_value_that_lies_wholly_in_padding_is_zero_and_masked():
     ],
 )
 def test_first_layer_is_covered_only_when_large_or_asked_for(sizes, options, covered):
-    assert [structure is not None for structure in Coverage(CIRCULANT[4], **options).structures(sizes)] == covered
+    chosen = catalogue.mlp(sizes[0], sizes[1:-1], sizes[-1]).covered_by(Plan([CIRCULANT[4]], **options))
+    assert [structure is not None for structure in chosen] == covered
 
 
 def test_deep_copy_has_its_own_weights_on_the_fast_path():
-    network = MLP((8, 8, 2), [BLOCK2_FRIENDLY_BLOCK4, None])
+    network = mlp((8, 8, 2), [BLOCK2_FRIENDLY_BLOCK4, None])
     inputs = torch.randn(3, 8).numpy()
     before = network.infer(inputs)
     twin = copy.deepcopy(network)

@@ -8,19 +8,21 @@ from hypothesis import strategies as st
 
 from gst_cli.compress import accounting, conversion, pruning
 from gst_cli.compress.compressor import Compressor
-from gst_cli.compress.mlp import MLP
 from gst_cli.compress.optim import Adam
+from gst_cli.compress.plan import Plan
 from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Score
 from gst_cli.compress.structures import BLOCK2_FRIENDLY_BLOCK4, CIRCULANT, DENSE, phases
 from gst_cli.compress.trainee import Trainee
+from harness import mlp
 
-EXACT = [("release", block) for block in (2, 4, 8, 16)] + [("block4_friendly_block2", 4), ("block2_friendly_block4", 4)]
+EXACT = [("release", block) for block in (2, 4, 8, 16)] + [("xor", 8), ("xor", 16)]
+EXACT += [("block4_friendly_block2", 4), ("block2_friendly_block4", 4)]
 ALL = [*EXACT, ("projection", 4)]
 SIZES = st.tuples(st.integers(1, 40), st.integers(1, 40))
 
 
 def make(sizes, structures, **options):
-    network = MLP(sizes, structures, generator=torch.Generator().manual_seed(sum(sizes)))
+    network = mlp(sizes, structures, generator=torch.Generator().manual_seed(sum(sizes)))
     return Trainee(network, Adam(network, 1e-3, **options), with_target=True)
 
 
@@ -164,7 +166,8 @@ def test_cubic_schedule_follows_zhu_and_gupta():
 def test_phase_shifts_once_when_sparsity_first_reaches_s_shift(s_shift, shift_step):
     before, after = phases("auto", 4)
     trainee = make((16, 16), [before])
-    compressor = Compressor([trainee], RewardSchedule(0, 1, 0.125, 0.75), after, s_shift)
+    trainee.plan = Plan(shifts={before: after})
+    compressor = Compressor([trainee], RewardSchedule(0, 1, 0.125, 0.75), s_shift)
     for step in range(8):
         compressor.step(step, Score(step, step + 1))
         assert compressor.sharing == (4 if shift_step is None or step < shift_step else 2)

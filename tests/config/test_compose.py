@@ -15,12 +15,15 @@ def test_numbers_and_names_work_as_meant():
 
 def test_user_wins_over_the_preset_and_the_preset_over_the_default():
     rates = [("env=hopper",), ("env=halfcheetah",), ("algo.learning_rate=5e-4", "env=halfcheetah")]
-    assert [compose.load(*words).algo.learning_rate for words in rates] == [3e-4, 1e-3, 5e-4]
+    assert [compose.load(*words, "recipe=classic").algo.learning_rate for words in rates] == [3e-4, 1e-3, 5e-4]
 
 
 @pytest.mark.parametrize("env", ["halfcheetah", "humanoid"])
 def test_only_gst_gets_the_tuned_settings(env):
-    configs = [compose.load(f"env={env}", f"gst={option}") for option in ("gst", "plain", "iterative", "dense")]
+    configs = [
+        compose.load(f"env={env}", f"gst={option}", "recipe=classic")
+        for option in ("gst", "plain", "iterative", "dense")
+    ]
     tuned = [(config.gst.prune.step, config.gst.prune.max_sparsity, config.algo.weight_decay) for config in configs]
     assert tuned == [(0.04, 0.4, 0.02), *[(0.02, 0.8, 0)] * 3]
     assert compose.load(f"env={env}", "gst.prune.max_sparsity=0.6").gst.prune.max_sparsity == 0.6
@@ -104,7 +107,7 @@ def test_standard_cubic_timetable_runs_from_20_to_80_percent():
         ("env=arithmetic algo=td3", "algo=grpo goes with env=arithmetic"),
         ("env=hopper algo=grpo", "algo=grpo goes with env=arithmetic"),
         ("env=arithmetic gst=gst", "use gst=dense"),
-        ("env=arithmetic algo.gamma=1", "algo.gamma is a key of algo=td3, a2c, ppo only"),
+        ("env=arithmetic algo.gamma=1", "algo.gamma is a key of algo=td3, sac, a2c, ppo only"),
         ("env=arithmetic algo.group_size=1", "algo.group_size=1 is not valid"),
         ("env=arithmetic algo.model=/no/such/folder", "cannot be loaded"),
         ("sync.link.loss=20", "sync.link.loss=20"),

@@ -18,7 +18,8 @@ from harness import advance, experiment, toy
 )
 def test_every_named_task_trains(name, observations, actions, bound):
     trial = advance(experiment(f"env={name}"), 110)
-    assert trial.workers.members[0].actor.architecture.sizes == (observations, 32, 30, actions)
+    sizes = [(layer.in_features, layer.out_features) for layer in trial.workers.members[0].actor.body.layers]
+    assert sizes == [(observations, 32), (32, 30), (30, actions)]
     assert trial.learner.policy_updates == 5
     assert trial.setup.spaces.to_bounds(np.ones(actions)) == pytest.approx(bound)
 

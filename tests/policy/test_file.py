@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 
 from gst_cli import load_policy
 from gst_cli.compress.structures import STRUCTURES
+from gst_cli.nets import catalogue
 from gst_cli.policy import container, export, file, graph
-from gst_cli.policy.actor import Actor, Architecture
+from gst_cli.policy.actor import Actor, Architecture, is_statistic
 from gst_cli.spaces import Spaces
 from gst_cli.training.checkpointing import Checkpointing
 from harness import SHIFTING, TESTS, advance, damage, experiment, toy
@@ -42,13 +43,17 @@ def saved(trial, folder):
     dtype=st.sampled_from([torch.bfloat16, torch.float16, torch.float32]),
     sparsity=st.sampled_from([0, 0.02, 0.5, 1]),
     normalized=st.booleans(),
+    kind=st.sampled_from(list(catalogue.FOR_VECTORS)),
 )
-def test_round_trip_keeps_every_bit(path, sizes, structure, dtype, sparsity, normalized):
-    actor = Actor.blank(Architecture(tuple(sizes), (structure,) * (len(sizes) - 1), normalized))
+def test_round_trip_keeps_every_bit(path, sizes, structure, dtype, sparsity, normalized, kind):
+    network = catalogue.FOR_VECTORS[kind](sizes[0], [*sizes[1:-1], 3], sizes[-1])
+    actor = Actor.blank(Architecture(network.with_structures([structure] * len(network.layers)), "tanh", normalized))
     generator = torch.Generator().manual_seed(0)
     for name, weight in actor.weights().items():
         weight.normal_(generator=generator)
-        if "normalizer" not in name:  # the product leaves zeros of both signs
+        if "running_var" in name:
+            weight.abs_()
+        elif not is_statistic(name):  # the product leaves zeros of both signs
             weight.copy_(weight.to(dtype) * (torch.rand(weight.shape, generator=generator) >= sparsity))
     policy = file.Policy(actor, Spaces((sizes[0],), np.full(sizes[-1], 2.0), np.full(sizes[-1], 6.0)), ORIGIN)
     path.write_bytes(file.encode(policy, dtype))
@@ -182,5 +187,5 @@ def test_huge_declared_network_is_refused(path, width, message):
 
 
 def test_later_version_is_refused(path):
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
-        load_policy(rewritten(path, lambda *_: None, version=2))
+    with pytest.raises(ValueError, match=r"format version 3.*upgrade"):
+        load_policy(rewritten(path, lambda *_: None, version=3))

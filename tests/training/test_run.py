@@ -102,7 +102,7 @@ def test_worker_acts_on_decoded_bytes_and_a_patch_covers_every_skipped_update():
 
 def test_worker_converts_in_the_same_step_as_the_learner():
     trial = advance(experiment(*SHIFTING, "sync.every_updates=1000"), 140)
-    assert trial.workers.members[0].actor.architecture.structures[1] == "circulant2_quadrants"
+    assert trial.workers.members[0].actor.architecture.network.operations[1].structure == "circulant2_quadrants"
 
 
 def test_logged_return_is_the_episodes_sum(tmp_path):

@@ -60,7 +60,7 @@ def test_each_worker_has_its_own_episodes(tmp_path):
     result = train(tmp_path, *toy("Constant"), "workers=4")
     assert (result["episodes"], rows(tmp_path)[-1]["episode_return"]) == (80, "5.0")
     assert result["experience_bytes"] == 400 * (8 + 4 + 5) + 80 * 8
-    batch = advance(experiment(*toy("Counter"), "workers=4"), 20).learner.replay.sample(500)
+    batch = advance(experiment(*toy("Counter"), "workers=4"), 20).learner.ring.sample(500)
     assert (batch.following[:, :2] == batch.now[:, :2] + (0, 1)).all()
     assert len(set(batch.now[:, 0])) == 4
 

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 if TYPE_CHECKING:  # the config check sizes a replay buffer, and must not wait for PyTorch
-    from torch import Tensor, nn
+    from torch import Tensor
 
+    from gst_cli.checkpoint.pieces import Ring
     from gst_cli.compress.accounting import Workload
     from gst_cli.compress.trainee import Trainee
+    from gst_cli.policy.actor import Actor
 
 Losses = dict[str, float]
 
@@ -62,13 +64,17 @@ class Stateful(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
+class Explorer(Stateful, Protocol):
+    def act(self, actor: Actor, observations: np.ndarray) -> tuple[np.ndarray, list[float] | None]:
+        """An action for each of a worker's environments and, for a learner that needs them, their log-probabilities."""
+
+
 class Learner(Stateful, Protocol):
+    actor: Any  # the module that acts
     trainees: dict[str, Trainee]
     loss_names: tuple[str, ...]
     policy_updates: int
-
-    @property
-    def actor(self) -> nn.Module: ...
+    ring: Ring | None = None  # experience that is saved piece by piece
 
     def published(self) -> tuple[dict[str, Tensor], bytes]:
         """The weights that acting needs, not copied, and a description that changes whenever their shapes do."""
@@ -77,3 +83,7 @@ class Learner(Stateful, Protocol):
         """Take in new experience and learn. Gives the losses that were computed, if any."""
 
     def workloads(self) -> list[Workload]: ...
+
+    def metrics(self) -> dict[str, float]:
+        """Diagnostics for a row of the log."""
+        return {}

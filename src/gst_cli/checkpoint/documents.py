@@ -8,16 +8,16 @@ from typing import Any
 from gst_cli import files
 from gst_cli.files import DamagedFileError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 16 << 20
 CONFIG = "config.json"
 MANIFEST = "manifest.json"
 
 
-def _encode(content: Any) -> bytes:
+def _encode(content: Any, version: int = FORMAT_VERSION) -> bytes:
     text = json.dumps(content, separators=(",", ":"))
     checksum = hashlib.sha256(text.encode()).hexdigest()
-    return f'{{"format_version":{FORMAT_VERSION},"sha256":"{checksum}","content":{text}}}\n'.encode()
+    return f'{{"format_version":{version},"sha256":"{checksum}","content":{text}}}\n'.encode()
 
 
 def write(path: Path, content: Any) -> None:
@@ -38,7 +38,7 @@ def read_versioned(path: Path, newest_version: int) -> tuple[dict[str, Any], byt
 
 def read(path: Path) -> Any:
     document, data = read_versioned(path, FORMAT_VERSION)
-    if _encode(document.get("content")) != data:
+    if _encode(document.get("content"), document["format_version"]) != data:
         raise DamagedFileError(path, "its checksum does not match")
     return document["content"]
 

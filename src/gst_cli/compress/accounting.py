@@ -16,7 +16,7 @@ _WEIGHT_BITS = 16
 class Census:
     dense: int  # parameters of the same networks, untied and unpruned
     covered: int  # those of them that lie in covered layers
-    nonzero: int  # the covered layers' stored values that are not zero, and all other parameters
+    nonzero: int  # the covered layers' stored values that are alive, and all other parameters
     prunable: int  # stored values that have a mask bit
 
     @property
@@ -43,7 +43,7 @@ def census(networks: Iterable[nn.Module]) -> Census:
             if layer.mask is not None:
                 covered += layer.entries
                 prunable += layer.mask.numel()
-                nonzero -= layer.values.numel() - int(layer.values.count_nonzero())
+                nonzero -= layer.values.numel() - int(layer.mask.count_nonzero())  # a regrown value is zero at first
     return Census(dense, covered, nonzero, prunable)
 
 
@@ -68,6 +68,7 @@ class Workload:
     backward: float  # passes that carry a gradient down through the layers
     trained: float  # those of them that give weight gradients and an optimiser step
     target_updates: float
+    for_norms: float = 0.0  # products with further batches, which only feed batch norm and so skip the last layer
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,8 @@ def update_cost(workloads: Iterable[Workload], *, skip_zeros: bool) -> Cost:
     """Per update, as this program does it, or as hardware would that stores and multiplies only non-zero values."""
     read = written = multiply_adds = 0.0
     for work in workloads:
-        for number, layer in enumerate(tied_layers(work.network).values()):
+        layers = list(tied_layers(work.network).values())
+        for layer in layers:
             if skip_zeros:
                 stored, products = int(layer.values.count_nonzero()), int(layer.group_sizes()[layer.values != 0].sum())
             else:
@@ -96,8 +98,9 @@ def update_cost(workloads: Iterable[Workload], *, skip_zeros: bool) -> Cost:
                     _products_done(layer, getattr(work.network, "runs_fast", False)),
                 )
             size = (stored + (0 if layer.bias is None else layer.out_features)) * layer.values.element_size()
-            input_gradients = work.backward if number else 0
+            input_gradients = 0 if layer is next(work.network.children()) else work.backward
             read += size * (work.forward + input_gradients + work.trained + 2 * work.target_updates)
             written += size * (work.trained + work.target_updates)
-            multiply_adds += work.batch_size * layer.uses * products * (work.forward + input_gradients + work.trained)
+            passes = work.forward + input_gradients + work.trained + work.for_norms * (layer is not layers[-1])
+            multiply_adds += work.batch_size * layer.uses * products * passes
     return Cost(read, written, multiply_adds)

@@ -1,4 +1,4 @@
-"""GST over a set of networks: prune when the schedule says so, and shift phase once."""
+"""GST over a set of networks, each with its own plan: prune when the schedule says so, and shift phase once."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,18 +6,14 @@ from typing import Any
 from gst_cli.compress import conversion, pruning
 from gst_cli.compress.layers import covered_layers
 from gst_cli.compress.schedules import Schedule, Score
-from gst_cli.compress.structures import Structure
 from gst_cli.compress.trainee import Prunable
 
 
 class Compressor:
-    def __init__(
-        self, trainees: Iterable[Prunable], schedule: Schedule | None, shift_to: Structure | None, s_shift: float
-    ) -> None:
-        """Without a `schedule` nothing is pruned, and without `shift_to` the structure stays."""
+    def __init__(self, trainees: Iterable[Prunable], schedule: Schedule | None, s_shift: float) -> None:
+        """Without a `schedule` nothing is pruned."""
         self.schedule = schedule
         self.shift_step: int | None = None
-        self._shift_to = shift_to
         self._s_shift = s_shift
         self._layers = [(trainee, layer) for trainee in trainees for layer in covered_layers(trainee.network).values()]
         self._shift_if_due(0)
@@ -30,28 +26,29 @@ class Compressor:
 
     @property
     def sharing(self) -> int:
-        """Entries per stored value in the covered layers."""
+        """The most entries per stored value in any covered layer."""
         return max((layer.structure.sharing for _, layer in self._layers), default=1)
 
     def step(self, step: int, score: Score) -> bool:
         """Says whether the networks changed."""
-        target = self.schedule.decide(step, score) if self.schedule else None
-        if target is None:
+        if self.schedule is None or not self.schedule.checks_at(step):
             return False
-        for trainee, layer in self._layers:
-            pruning.prune(trainee, layer, target)
+        if (target := self.schedule.decide(step, score)) is not None:
+            for trainee, layer in self._layers:
+                pruning.prune(trainee, layer, target * trainee.plan.depth)
+        regrown = [pruning.regrow(trainee, layer, trainee.plan.regrowth) for trainee, layer in self._layers]
         self._shift_if_due(step)
-        return True
+        return target is not None or any(regrown)
 
     def _shift_if_due(self, step: int) -> None:
-        if self._layers and self.shift_step is None and self._s_shift < 1 and self.sparsity >= self._s_shift - 1e-9:
+        if self.shift_step is None and self._s_shift < 1 and self.sparsity >= self._s_shift - 1e-9:
             self._shift(step)
 
     def _shift(self, step: int) -> None:
-        if self._shift_to is not None:
-            self.shift_step = step
-            for trainee, layer in self._layers:
-                conversion.convert(trainee, layer, self._shift_to)
+        for trainee, layer in self._layers:
+            if layer.structure in trainee.plan.shifts:
+                self.shift_step = step
+                conversion.convert(trainee, layer, trainee.plan.shifts[layer.structure])
 
     def state_dict(self) -> dict[str, Any]:
         return {"shift_step": self.shift_step, "schedule": self.schedule.state_dict() if self.schedule else {}}

@@ -23,7 +23,8 @@ def convert(trainee: Prunable, layer: TiedLayer, structure: Structure) -> None:
 
     # A value's gradient sums its entries' mostly independent gradients, so it grows with the root of their number.
     # Scaling the moments to match keeps mean / √square, the step, where it was and where it will settle.
-    moments = trainee.slot(layer).moments
+    slot = trainee.slot(layer)
+    moments, slot.gradient = slot.moments, None
     for name, moment in moments.items():
         half = trainee.powers[name] / 2
         moments[name] = regroup(moment / old_sizes**half) * new_sizes**half

@@ -13,6 +13,7 @@ from gst_cli.compress.compressor import Compressor
 from gst_cli.compress.conversion import convert
 from gst_cli.compress.layers import TiedLayer
 from gst_cli.compress.optim import Slot
+from gst_cli.compress.plan import Plan
 from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Schedule, Score
 
 _FORMAT_VERSION = 1
@@ -57,8 +58,8 @@ def _schedule(kind: str, start: int, end: int | None, every: int, increment: flo
 class _TorchTrainee:
     """Lends the moments of torch.optim optimisers to pruning and conversion. `settle` takes them back."""
 
-    def __init__(self, network: nn.Module, optimizers: Sequence[optim.Optimizer]) -> None:
-        self.network, self.optimizers = network, optimizers
+    def __init__(self, network: nn.Module, optimizers: Sequence[optim.Optimizer], plan: Plan) -> None:
+        self.network, self.optimizers, self.plan = network, optimizers, plan
         self.powers: dict[str, int] = {}
         self._moments: dict[str, tuple[optim.Optimizer, str]] = {}
         self._layers: list[TiedLayer] = []
@@ -161,7 +162,9 @@ class GST:
         s_shift = _number("s_shift", s_shift, 0, 1)
         _require(not max_sparsity < s_shift < 1, "s_shift", s_shift, f"1, or at most max_sparsity={max_sparsity}")
         optimizers = [] if optimizer is None else list(optimizer) if isinstance(optimizer, Sequence) else [optimizer]
-        self._trainee = _TorchTrainee(model, optimizers)
+        self._trainee = _TorchTrainee(
+            model, optimizers, Plan(shifts={} if second is self._first else {self._first: second})
+        )
         chosen, self.spared = replacing.choose(model, layers)
         for name, plain in chosen.items():
             if optimizer is not None and plain.weight.requires_grad and not self._trainee.holds(plain.weight):
@@ -170,7 +173,7 @@ class GST:
         tied = {replacing.replace(model, plain, self._first, pretrained): plain.weight for plain in chosen.values()}
         self._trainee.adopt(tied)
         self._layers = list(tied)
-        self._compressor = Compressor([self._trainee], timetable, None if second is self._first else second, s_shift)
+        self._compressor = Compressor([self._trainee], timetable, s_shift)
         self._trainee.settle()
         self._settings = {"layers": list(chosen), "structures": [self._first.name, second.name], "schedule": schedule}
         self._steps, self._score = 0, Score(0.0, 0)

@@ -27,6 +27,7 @@ class Slot:
     module: nn.Module
     attribute: str
     moments: dict[str, Tensor]
+    gradient: np.ndarray | Tensor | None = None  # the latest, if the optimiser keeps it
 
     @property
     def parameter(self) -> Tensor:
@@ -54,6 +55,7 @@ class Optimizer(abc.ABC):
             for parameter in network.parameters()
         )
         self.steps = 0
+        self.keeps_gradients = False  # for regrowth
         self.slots: dict[str, Slot] = {}
         self._kernel = kernel
         for name, parameter in network.named_parameters():
@@ -72,6 +74,8 @@ class Optimizer(abc.ABC):
         self.steps += 1
         constants = np.array([scale, *self._constants()], np.float32)
         for slot, gradient in zip(self.slots.values(), gradients, strict=True):
+            if self.keeps_gradients and slot.mask is not None:
+                slot.gradient = gradient
             if self.runs_fast:
                 array, moments = view(slot.parameter), [view(moment).ravel() for moment in slot.moments.values()]
                 if gradient.shape != array.shape:
@@ -103,11 +107,14 @@ class Optimizer(abc.ABC):
             steps.square_sum(empty, _NO_MASK)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps, "moments": {name: dict(slot.moments) for name, slot in self.slots.items()}}
+        state = {"steps": self.steps, "moments": {name: dict(slot.moments) for name, slot in self.slots.items()}}
+        kept = {name: slot.gradient for name, slot in self.slots.items() if slot.gradient is not None}
+        return state | ({"gradients": kept} if self.keeps_gradients else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps = state["steps"]
         for name, slot in self.slots.items():
+            slot.gradient = state["gradients"].get(name) if self.keeps_gradients else None
             for moment, tensor in slot.moments.items():
                 tensor.copy_(state["moments"][name][moment])
 

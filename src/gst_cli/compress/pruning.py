@@ -1,4 +1,4 @@
-"""Which values to prune. When and how much is decided in `schedules`."""
+"""Which values to prune, and which to regrow. When and how much is decided in `schedules`."""
 
 import math
 
@@ -19,7 +19,7 @@ def pruned_entries(layer: TiedLayer) -> int:
 
 
 def magnitude_mask(values: Tensor, mask: Tensor, group_sizes: Tensor, entries: int) -> Tensor:
-    """Drop the smallest values until at least `entries` entries are gone. Ties go by position; nothing regrows."""
+    """Drop the smallest values until at least `entries` entries are gone. Ties go by position."""
     order = torch.where(mask, values.abs(), -1).flatten().argsort(stable=True)
     sizes = group_sizes.flatten()[order]
     kept = torch.empty_like(mask).flatten()
@@ -31,7 +31,39 @@ def magnitude_mask(values: Tensor, mask: Tensor, group_sizes: Tensor, entries: i
 def prune(trainee: Prunable, layer: TiedLayer, sparsity: float) -> None:
     """Prune one covered layer, its target copy and its moments."""
     assert layer.mask is not None
-    mask = magnitude_mask(layer.values, layer.mask, layer.group_sizes(), entries_to_prune(sparsity, layer.entries))
+    entries = entries_to_prune(sparsity, layer.entries)
+    _set_mask(trainee, layer, magnitude_mask(layer.values, layer.mask, layer.group_sizes(), entries))
+
+
+def swapped_mask(values: Tensor, gradient: Tensor, mask: Tensor, group_sizes: Tensor, share: float) -> Tensor:
+    """Swap up to `share` of the live values, the smallest, for the pruned ones with the largest gradients.
+
+    Only values with a full group of entries take part, so that the sparsity stays. Ties go by position.
+    """
+    full = (group_sizes == group_sizes.max()).flatten()
+    live, pruned = ((full & state).nonzero()[:, 0] for state in (mask.flatten(), ~mask.flatten()))
+    slopes = gradient.flatten()[pruned].abs()
+    count = min(int(share * len(live)), int(slopes.count_nonzero()))
+    swapped = mask.flatten().clone()
+    swapped[live[values.flatten()[live].abs().argsort(stable=True)[:count]]] = False
+    swapped[pruned[slopes.argsort(stable=True, descending=True)[:count]]] = True
+    return swapped.view_as(mask)
+
+
+@torch.no_grad()
+def regrow(trainee: Prunable, layer: TiedLayer, share: float) -> bool:
+    """By the latest gradient, as in RigL and RLx2. A regrown value starts at zero. Says whether any did."""
+    if not share or (gradient := trainee.slot(layer).gradient) is None:
+        return False
+    assert layer.mask is not None
+    gradient = torch.as_tensor(gradient, device=layer.values.device)
+    mask = swapped_mask(layer.values, gradient, layer.mask, layer.group_sizes(), share)
+    changed = not torch.equal(mask, layer.mask)
+    _set_mask(trainee, layer, mask)
+    return changed
+
+
+def _set_mask(trainee: Prunable, layer: TiedLayer, mask: Tensor) -> None:
     for copy in trainee.copies(layer):
         copy.mask = mask.clone()
         copy.values.masked_fill_(~mask, 0)

@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 
 from gst_cli.compress import tying
 from gst_cli.compress.layers import TiedConv2d, TiedLayer, TiedLinear, tied_layers
-from gst_cli.compress.mlp import Coverage
+from gst_cli.compress.plan import Plan
 from gst_cli.compress.structures import DENSE, Structure
 from gst_cli.errors import suggest
 
@@ -72,7 +72,7 @@ def _spared_by_rule(layers: dict[str, Plain]) -> dict[str, str]:
     names = list(layers)
     sizes = [sum(part.numel() for part in layer.parameters() if not is_lazy(part)) for layer in layers.values()]
     spared = {name: "it is frozen" for name, layer in layers.items() if not layer.weight.requires_grad}
-    if Coverage(DENSE).choose(sizes)[0] is None:
+    if Plan([DENSE]).choose(sizes)[0] is None:
         spared[names[0]] = "it is the first layer, and small"
     return spared | {names[-1]: "it is the last layer"}
 

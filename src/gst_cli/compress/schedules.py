@@ -13,6 +13,8 @@ class Score:
 
 
 class Schedule(Protocol):
+    def checks_at(self, step: int) -> bool: ...
+
     def decide(self, step: int, score: Score) -> float | None:
         """The sparsity to prune to at this step, or None to hold."""
 
@@ -33,8 +35,11 @@ class RewardSchedule:
     results_seen: int = 0
     raises: int = 0
 
+    def checks_at(self, step: int) -> bool:
+        return step >= self.start_step and (step - self.start_step) % self.every_steps == 0
+
     def decide(self, step: int, score: Score) -> float | None:
-        if step < self.start_step or (step - self.start_step) % self.every_steps or score.count == self.results_seen:
+        if not self.checks_at(step) or score.count == self.results_seen:
             return None
         self.results_seen = score.count
         if self.best is None:
@@ -61,10 +66,12 @@ class CubicSchedule:
     every_steps: int
     max_sparsity: float
 
+    def checks_at(self, step: int) -> bool:
+        is_between = self.start_step < step < self.end_step
+        return step == self.end_step or (is_between and (step - self.start_step) % self.every_steps == 0)
+
     def decide(self, step: int, score: Score) -> float | None:
-        if step == self.end_step:
-            return self.max_sparsity
-        if not self.start_step < step < self.end_step or (step - self.start_step) % self.every_steps:
+        if not self.checks_at(step):
             return None
         return self.max_sparsity * (1 - ((self.end_step - step) / (self.end_step - self.start_step)) ** 3)
 

@@ -49,12 +49,19 @@ def _circulant(block: int) -> Structure:
 CIRCULANT = {block: _circulant(block) for block in BLOCK_SIZES}
 DENSE = CIRCULANT[1]
 BLOCK2_FRIENDLY_BLOCK4 = _structure("block2_friendly_block4", 4, lambda i, j: i ^ j)
+XOR = {1: DENSE, 2: CIRCULANT[2], 4: BLOCK2_FRIENDLY_BLOCK4}
+XOR |= {block: _structure(f"xor{block}", block, lambda i, j: i ^ j) for block in (8, 16)}
 BLOCK4_FRIENDLY_BLOCK2 = _structure("block4_friendly_block2", 4, lambda i, j: i % 2 * 4 + j % 2 * 2 + (i ^ j) // 2)
 CIRCULANT2_QUADRANTS = _structure("circulant2_quadrants", 4, lambda i, j: i // 2 * 4 + j // 2 * 2 + (i ^ j) % 2)
 
 STRUCTURES = {
     structure.name: structure
-    for structure in (*CIRCULANT.values(), BLOCK2_FRIENDLY_BLOCK4, BLOCK4_FRIENDLY_BLOCK2, CIRCULANT2_QUADRANTS)
+    for structure in (
+        *CIRCULANT.values(),
+        *XOR.values(),
+        BLOCK4_FRIENDLY_BLOCK2,
+        CIRCULANT2_QUADRANTS,
+    )
 }
 
 _BLOCK4_CONVERSIONS = {
@@ -62,7 +69,8 @@ _BLOCK4_CONVERSIONS = {
     "block4_friendly_block2": (CIRCULANT[4], BLOCK4_FRIENDLY_BLOCK2),
     "block2_friendly_block4": (BLOCK2_FRIENDLY_BLOCK4, CIRCULANT2_QUADRANTS),
 }
-CONVERSIONS = ("auto", "release", *_BLOCK4_CONVERSIONS)
+FOR_ANY_BLOCK = ("auto", "release", "xor")
+CONVERSIONS = (*FOR_ANY_BLOCK, *_BLOCK4_CONVERSIONS)
 
 
 def phases(conversion: str, block: int) -> tuple[Structure, Structure]:
@@ -71,6 +79,8 @@ def phases(conversion: str, block: int) -> tuple[Structure, Structure]:
         conversion = "block2_friendly_block4" if block == 4 else "release"
     if conversion == "release":
         return CIRCULANT[block], DENSE
+    if conversion == "xor":
+        return XOR[block], DENSE
     if block != 4:
         raise ValueError(f"the conversion {conversion} needs blocks of 4, got {block}")
     return _BLOCK4_CONVERSIONS[conversion]

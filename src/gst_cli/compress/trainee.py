@@ -10,6 +10,7 @@ from gst_cli.compress.fast import steps
 from gst_cli.compress.fast.views import view
 from gst_cli.compress.layers import TiedLayer
 from gst_cli.compress.optim import POWERS, Optimizer, Slot
+from gst_cli.compress.plan import Plan
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -19,6 +20,9 @@ class Prunable(Protocol):
 
     @property
     def network(self) -> nn.Module: ...
+
+    @property
+    def plan(self) -> Plan: ...
 
     @property
     def powers(self) -> Mapping[str, int]:
@@ -34,9 +38,13 @@ class Trainee(Generic[Network]):
 
     powers = POWERS
 
-    def __init__(self, network: Network, optimizer: Optimizer, *, with_target: bool = False) -> None:
+    def __init__(
+        self, network: Network, optimizer: Optimizer, plan: Plan | None = None, *, with_target: bool = False
+    ) -> None:
         self.network = network
         self.optimizer = optimizer
+        self.plan = plan or Plan()
+        optimizer.keeps_gradients = self.plan.regrowth > 0
         self.target = copy.deepcopy(network).requires_grad_(False) if with_target else network
         self._twins = dict(zip(network.modules(), self.target.modules(), strict=True)) if with_target else {}
 
@@ -51,7 +59,7 @@ class Trainee(Generic[Network]):
 
     def update_target(self, rate: float) -> None:
         """Polyak averaging. A pruned value is zero on both sides, so it stays zero."""
-        for slot in self.optimizer.slots.values():
+        for slot in self.optimizer.slots.values() if self._twins else ():
             target = getattr(self._twins[slot.module], slot.attribute)
             if self.optimizer.runs_fast:
                 steps.move_towards(view(target).ravel(), view(slot.parameter).ravel(), rate)

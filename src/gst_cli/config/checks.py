@@ -8,32 +8,27 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from gst_cli import cluster, machine
-from gst_cli.config import memory
-from gst_cli.config.schema import (
-    A2CConfig,
-    Config,
-    EnvConfig,
-    GRPOConfig,
-    OnPolicyConfig,
-    PPOConfig,
-    SupervisedConfig,
-    TD3Config,
-)
-from gst_cli.envs import arithmetic, atari, control
+from gst_cli.algos.budget import Budget
+from gst_cli.algos.config import ActorConfig
+from gst_cli.algos.grpo.config import GRPOConfig
+from gst_cli.algos.registry import ALGORITHMS
+from gst_cli.compress import structures
+from gst_cli.config.schema import Config, EnvConfig
+from gst_cli.envs import arithmetic, control
 from gst_cli.errors import InputError, require, suggest
 from gst_cli.images import data as images
+from gst_cli.spaces import Spaces
 
 Schema = TypeVar("Schema")
 
-_ALGORITHMS = {"td3": TD3Config, "a2c": A2CConfig, "ppo": PPOConfig, "supervised": SupervisedConfig, "grpo": GRPOConfig}
-_OWN_TASKS = {"grpo": "env=arithmetic", "supervised": "env=cifar10 or env=imagenet"}
+_OWN_TASKS = {"text": "env=arithmetic", "images": "env=cifar10 or env=imagenet"}
 
 
 def keys(section: Any = Config, prefix: str = "") -> Iterator[str]:
     """Every key in dotted form, of every algorithm."""
     for field in dataclasses.fields(section):
         yield prefix + field.name
-        for inner in _ALGORITHMS.values() if field.name == "algo" else [field.type]:
+        for inner in ALGORITHMS.values() if field.name == "algo" else [field.type]:
             if dataclasses.is_dataclass(inner):
                 yield from keys(inner, f"{prefix}{field.name}.")
 
@@ -49,6 +44,11 @@ def defaults(section: Any = Config, prefix: str = "") -> dict[str, Any]:
     return found
 
 
+def algorithm_defaults(name: object) -> dict[str, Any]:
+    """The same for the keys of one algorithm."""
+    return defaults(ALGORITHMS[name], "algo.") if isinstance(name, str) and name in ALGORITHMS else {}
+
+
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """A config's plain values, by dotted key."""
     flat: dict[str, Any] = {}
@@ -58,7 +58,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def unknown_key(key: str) -> InputError:
-    owners = [name for name, section in _ALGORITHMS.items() if key in keys(section, "algo.")]
+    owners = [name for name, section in ALGORITHMS.items() if key in keys(section, "algo.")]
     if owners:
         return InputError(f"{key} is a key of algo={', '.join(owners)} only")
     valid = sorted(set(keys()))
@@ -87,14 +87,13 @@ def parse(values: Mapping[str, Any]) -> Config:
     """The checks that need nothing but the values."""
     config = validate(Config, values)
     gst = config.gst
-    if gst.ties and gst.block != 4 and gst.conversion not in ("auto", "release"):
+    if gst.ties and gst.block != 4 and gst.conversion not in structures.FOR_ANY_BLOCK:
         raise InputError(f"gst.conversion={gst.conversion} needs gst.block=4, got {gst.block}")
     _check_pairing(config)
-    if config.algo.name == "grpo" and gst.method != "dense":
+    config.algo.check(config.context)
+    if config.algo.task_kind == "text" and gst.method != "dense":
         raise InputError(f"gst={gst.method} cannot compress a language model's layers; use gst=dense")
-    if isinstance(config.algo, TD3Config) and config.algo.buffer_size < 2 * config.workers:
-        raise InputError(f"algo.buffer_size={config.algo.buffer_size} must be at least twice workers={config.workers}")
-    if config.runtime == "ray" and config.sync.mode == "none" and config.algo.name != "supervised":
+    if config.runtime == "ray" and config.sync.mode == "none" and config.algo.task_kind != "images":
         raise InputError("runtime=ray needs a sync, since its workers cannot see the learner's weights; use sync=pulse")
     if config.sync.mode == "adaptive" and config.sync.link.mbit_per_s is None:
         raise InputError("sync=adaptive fits its messages to the link, so it needs sync.link.mbit_per_s")
@@ -105,7 +104,7 @@ def parse(values: Mapping[str, Any]) -> Config:
 
 
 def _explain(problem: Any) -> InputError:
-    key = ".".join(part for part in problem["loc"] if isinstance(part, str) and part not in _ALGORITHMS)
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str) and part not in ALGORITHMS)
     if problem["type"] == "unexpected_keyword_argument":
         return unknown_key(key)
     if key == "env.id" and problem["input"] is None:
@@ -120,34 +119,33 @@ def _explain(problem: Any) -> InputError:
 
 def _check_pairing(config: Config) -> None:
     env, algo = config.env, config.algo
-    needed = "grpo" if env.id == arithmetic.ID else "supervised" if env.id in images.NAMES else None
-    if needed not in (None, algo.name):
-        raise InputError(f"algo={algo.name} cannot train {env.id}; algo={needed} goes with env={env.id}")
-    if needed is None and algo.name in _OWN_TASKS:
-        raise InputError(f"algo={algo.name} cannot train {env.id}; algo={algo.name} goes with {_OWN_TASKS[algo.name]}")
-    if isinstance(algo, SupervisedConfig) and algo.network == "alexnet" and env.id != "imagenet":
-        raise InputError(f"algo.network=alexnet needs larger images than {env.id} has; use env=imagenet")
+    kind = "text" if env.id == arithmetic.ID else "images" if env.id in images.NAMES else "control"
+    if algo.task_kind == kind:
+        return
+    if kind == "control":
+        advice = f"algo={algo.name} goes with {_OWN_TASKS[algo.task_kind]}"
+    else:
+        suited = (name for name, section in ALGORITHMS.items() if section.task_kind == kind)
+        advice = f"algo={' or '.join(suited)} goes with env={env.id}"
+    raise InputError(f"algo={algo.name} cannot train {env.id}; {advice}")
+
+
+def _spaces(config: Config) -> Spaces:
+    env = config.env
+    if config.algo.task_kind == "control":
+        return control.try_out(env.id, env.options)
+    data = images.ImageData(env.id, env.data_dir)
+    data.check()
+    return Spaces.of_choices(data.shape, len(data.classes), first=0, images=True)
 
 
 def check_feasible(config: Config) -> None:
     """The checks that need the task and this machine."""
-    env, algo = config.env, config.algo
-    if isinstance(algo, GRPOConfig):
-        memory.check_grpo(config, algo)
-    elif isinstance(algo, SupervisedConfig):
-        data = images.ImageData(env.id, env.data_dir)
-        data.check()
-        memory.check_supervised(config, algo, data.shape, len(data.classes))
+    if isinstance(algo := config.algo, GRPOConfig):
+        algo.check_model(config.workers, Budget())
     else:
-        spaces = control.try_out(env.id, env.options)
-        if isinstance(algo, OnPolicyConfig):
-            memory.check_on_policy(config, algo, spaces, control.task_bytes(env.id))
-        elif spaces.discrete:
-            raise InputError(f"algo=td3 needs continuous actions, but {env.id} has discrete ones; use algo=ppo or a2c")
-        elif spaces.images:
-            raise InputError(f"algo=td3 has no convolutions for the images that {env.id} shows; use algo=ppo or a2c")
-        else:
-            memory.check_td3(config, algo, spaces)
+        assert isinstance(algo, ActorConfig)
+        algo.check_fit(_spaces(config), config.context, Budget())
     if config.runtime == "ray":
         if importlib.util.find_spec("ray") is None:  # importing it would be slow
             require("ray", "runtime=ray")
@@ -166,24 +164,19 @@ def _check_cuda(device: str) -> None:
 def notices(config: Config) -> Iterator[str]:
     """Settings that are allowed but do less than they seem to."""
     gst = config.gst
-    if not gst.ties and config.algo.name != "grpo":
+    if not gst.ties and config.algo.task_kind != "text":
         yield f"gst={gst.method} ties no weights, so it ignores gst.block={gst.block}"
     if gst.method != "gst" and gst.s_shift < 1:
         yield f"gst={gst.method} has no phase shift, so it ignores gst.s_shift={gst.s_shift}"
-    elif gst.prune.max_sparsity < gst.s_shift < 1:
-        yield f"gst.s_shift={gst.s_shift} is above gst.prune.max_sparsity={gst.prune.max_sparsity} and is never reached"
-    if config.steps <= config.warmup_steps:
-        yield f"steps={config.steps} ends within algo.warmup_steps={config.warmup_steps}, so nothing is learnt"
-    if isinstance(config.algo, OnPolicyConfig) and config.steps < config.steps_per_update:
-        yield f"steps={config.steps} ends within the first rollout of {config.steps_per_update}, so nothing is learnt"
+    elif gst.ceiling < gst.s_shift < 1:
+        yield f"gst.s_shift={gst.s_shift} is above gst.prune.max_sparsity={gst.ceiling} and is never reached"
+    yield from config.algo.notices(config.context)
     start, _ = config.pruning_steps
     if gst.prunes and config.warmup_steps < config.steps < start + 2 * gst.prune.every_steps:
         yield f"gst.prune.every_steps={gst.prune.every_steps} leaves little or no pruning within steps={config.steps}"
-    if isinstance(config.algo, OnPolicyConfig) and config.algo.normalize_rewards and atari.is_game(config.env.id):
-        yield f"these are not the usual settings for Atari, which env=breakout env.id={config.env.id} gives"
     if config.ray.address and config.runtime != "ray":
         yield f"runtime={config.runtime} ignores ray.address"
-    if config.env.data_dir and config.algo.name != "supervised":
+    if config.env.data_dir and config.algo.task_kind != "images":
         yield f"{config.env.id} reads no images, so it ignores env.data_dir"
     if config.sync.mode == "none" and any(dataclasses.astuple(config.sync.link)):
         yield "sync=none sends nothing, so it ignores sync.link"

@@ -1,27 +1,25 @@
 """The config's keys, types and ranges. Their defaults are in conf/."""
 
+import functools
 import json
 import math
-from typing import Annotated, Any, Literal
+import operator
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
+from gst_cli.algos.config import AlgoConfig, Context
+from gst_cli.algos.registry import ALGORITHMS
+from gst_cli.compress import structures
+from gst_cli.compress.plan import Plan
 from gst_cli.compress.structures import BLOCK_SIZES, CONVERSIONS
-from gst_cli.errors import suggest
-from gst_cli.files import home_path
+from gst_cli.fields import NUMBER, STRICT, Count, Fraction, Positive, Rate, Share, Whole, absolute, lower, one_of
 
-_STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("it must be a number")
-    return value
-
-
-def _lower(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
+if TYPE_CHECKING:
+    Algorithm = AlgoConfig
+else:
+    Algorithm = Annotated[functools.reduce(operator.or_, ALGORITHMS.values()), Field(discriminator="name")]
 
 
 def _block_size(block: int) -> int:
@@ -37,34 +35,14 @@ def _device(name: str) -> str:
     return name
 
 
-def _one_of(*names: str) -> BeforeValidator:
-    def check(value: object) -> object:
-        if _lower(value) not in names:
-            raise ValueError(suggest(str(value), names))
-        return _lower(value)
-
-    return BeforeValidator(check)
-
-
 def _auto_or_boolean(value: object) -> object:
-    if not isinstance(value, bool) and _lower(value) != "auto":
+    if not isinstance(value, bool) and lower(value) != "auto":
         raise ValueError("it must be auto, true or false")
-    return _lower(value)
+    return lower(value)
 
 
-def _as_list(value: object) -> object:
-    if not isinstance(value, list | tuple):
-        raise ValueError("it must be a list, such as [256,256]")
-    return value
-
-
-def _absolute(name: str) -> str:
-    """So that the run can be resumed from anywhere."""
-    return str(home_path(name).resolve())
-
-
-def _absolute_if_folder(name: str) -> str:
-    return _absolute(name) if home_path(name).is_dir() else name
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:
@@ -76,15 +54,7 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
     raise ValueError("it must hold only numbers, text, lists and mappings with text keys, as JSON does")
 
 
-_NUMBER = BeforeValidator(_not_boolean)
-Whole = Annotated[int, Field(ge=0, le=2**62), _NUMBER]
-Count = Annotated[int, Field(ge=1, le=2**62), _NUMBER]
-Amount = Annotated[float, Field(ge=0), _NUMBER]
-Share = Annotated[float, Field(ge=0, le=1), _NUMBER]
-Positive = Annotated[float, Field(gt=0), _NUMBER]
-Counts = Annotated[tuple[Count, ...], BeforeValidator(_as_list)]
-Widths = Annotated[tuple[Count, ...], Field(min_length=1), BeforeValidator(_as_list)]
-Rate = Annotated[float, Field(gt=0, le=1), _NUMBER]
+Block = Annotated[int, NUMBER, AfterValidator(_block_size)]
 
 
 @dataclass(frozen=True, config=ConfigDict(extra="forbid"))  # a task's arguments may be infinite
@@ -92,7 +62,7 @@ class EnvConfig:
     id: str
     max_episode_steps: Count | None
     kwargs: Annotated[dict[str, Any], AfterValidator(_plain)]
-    data_dir: Annotated[str, AfterValidator(_absolute)] | None = None
+    data_dir: Annotated[str, AfterValidator(absolute)] | None = None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -100,103 +70,42 @@ class EnvConfig:
         return {"max_episode_steps": self.max_episode_steps, **self.kwargs}
 
 
-@dataclass(frozen=True, config=_STRICT)
-class TD3Config:
-    name: Literal["td3"]
-    hidden_sizes: Widths
-    warmup_steps: Whole
-    batch_size: Count
-    buffer_size: Annotated[int, Field(ge=2), _NUMBER]
-    gamma: Share
-    learning_rate: Positive
-    weight_decay: Amount
-    tau: Rate
-    policy_delay: Count
-    exploration_noise: Amount
-    target_noise: Amount
-    target_noise_clip: Amount
-    normalize_observations: bool
-
-
-@dataclass(frozen=True, config=_STRICT)
-class OnPolicyConfig:
-    hidden_sizes: Widths
-    envs: Annotated[int, Field(ge=1, le=4096), _NUMBER]
-    rollout_steps: Count
-    gamma: Share
-    gae_lambda: Share
-    learning_rate: Positive
-    entropy_weight: Amount
-    value_weight: Amount
-    max_grad_norm: Positive
-    initial_log_std: Annotated[float, Field(ge=-10, le=10), _NUMBER]
-    normalize_observations: bool
-    normalize_rewards: bool
-
-
-@dataclass(frozen=True, config=_STRICT)
-class A2CConfig(OnPolicyConfig):
-    name: Literal["a2c"]
-
-
-@dataclass(frozen=True, config=_STRICT)
-class PPOConfig(OnPolicyConfig):
-    name: Literal["ppo"]
-    batch_size: Count
-    epochs: Count
-    clip: Rate
-
-
-@dataclass(frozen=True, config=_STRICT)
-class SupervisedConfig:
-    name: Literal["supervised"]
-    network: Annotated[str, _one_of("resnet32", "alexnet")]
-    hidden_sizes: Counts
-    batch_size: Count
-    learning_rate: Positive
-    decay_steps: Counts
-    momentum: Annotated[float, Field(ge=0, lt=1), _NUMBER]
-    weight_decay: Amount
-
-
-@dataclass(frozen=True, config=_STRICT)
-class GRPOConfig:
-    name: Literal["grpo"]
-    model: Annotated[str, Field(min_length=1), AfterValidator(_absolute_if_folder)]
-    prompts: Count
-    group_size: Annotated[int, Field(ge=2), _NUMBER]
-    new_tokens: Count
-    learning_rate: Positive
-    weight_decay: Amount
-    clip: Rate
-    dither: bool
-
-
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class LayersConfig:
     first: Annotated[bool | Literal["auto"], BeforeValidator(_auto_or_boolean)]
     last: bool
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class PruneConfig:
-    schedule: Annotated[str, _one_of("reward", "cubic")]
+    schedule: Annotated[str, one_of("reward", "cubic")]
     start_step: Whole | None
     end_step: Count | None
     every_steps: Count
     step: Rate
-    max_sparsity: Annotated[float, Field(ge=0, lt=1), _NUMBER]
+    max_sparsity: Fraction
     window_episodes: Count
+    regrow: Share = 0.0
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
+class NetworkConfig:
+    """Where the actor or the critics differ from the rest of `gst`."""
+
+    block: Annotated[tuple[Block, ...], Field(min_length=1), BeforeValidator(_listed)] | None = None
+    max_sparsity: Fraction | None = None
+
+
+@dataclass(frozen=True, config=STRICT)
 class GSTConfig:
-    method: Annotated[str, _one_of("gst", "dense", "circulant", "iterative")]
-    block: Annotated[int, _NUMBER, AfterValidator(_block_size)]
+    method: Annotated[str, one_of("gst", "dense", "circulant", "iterative")]
+    block: Block
     s_shift: Share
-    conversion: Annotated[str, _one_of(*CONVERSIONS)]
+    conversion: Annotated[str, one_of(*CONVERSIONS)]
     layers: LayersConfig
     prune: PruneConfig
+    actor: NetworkConfig = NetworkConfig()
+    critic: NetworkConfig = NetworkConfig()
 
     @property
     def ties(self) -> bool:
@@ -206,27 +115,50 @@ class GSTConfig:
     def prunes(self) -> bool:
         return self.method in ("gst", "iterative")
 
+    def _ceiling_of(self, network: NetworkConfig) -> float:
+        return self.prune.max_sparsity if network.max_sparsity is None else network.max_sparsity
 
-@dataclass(frozen=True, config=_STRICT)
+    @property
+    def ceiling(self) -> float:
+        """Of the schedule. The network that is pruned less follows it in proportion."""
+        return max(self._ceiling_of(self.actor), self._ceiling_of(self.critic))
+
+    def plan(self, network: NetworkConfig) -> Plan:
+        """A layer whose block the conversion does not suit is released."""
+        blocks = (network.block or [self.block]) if self.ties else [1] * self.prunes
+        suits_all = self.conversion in structures.FOR_ANY_BLOCK
+        phases = [structures.phases(self.conversion if suits_all or b == 4 else "release", b) for b in blocks]
+        shifts = self.method == "gst" and self.s_shift < 1
+        return Plan(
+            [before for before, _ in phases],
+            {before: after for before, after in phases if shifts and after is not before},
+            first=self.layers.first if isinstance(self.layers.first, bool) else None,
+            last=self.layers.last,
+            depth=self._ceiling_of(network) / (self.ceiling or 1),
+            regrowth=self.prune.regrow * self.prunes,
+        )
+
+
+@dataclass(frozen=True, config=STRICT)
 class LinkConfig:
-    mbit_per_s: Annotated[float, Field(ge=1e-6), _NUMBER] | None
-    latency_ms: Annotated[float, Field(ge=0, le=1e7), _NUMBER]
+    mbit_per_s: Annotated[float, Field(ge=1e-6), NUMBER] | None
+    latency_ms: Annotated[float, Field(ge=0, le=1e7), NUMBER]
     loss: Share
     corruption: Share
     duplication: Share
     reordering: Share
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class SyncConfig:
     mode: Annotated[
-        str, _one_of("pulse", "dense", "none", "topk", "layerwise", "threshold", "adaptive", "sign", "quantize")
+        str, one_of("pulse", "dense", "none", "topk", "layerwise", "threshold", "adaptive", "sign", "quantize")
     ]
-    dtype: Annotated[str, _one_of("bf16", "fp16", "fp32")]
+    dtype: Annotated[str, one_of("bf16", "fp16", "fp32")]
     every_updates: Count
-    encoding: Annotated[str, _one_of("entropy", "paper")]
+    encoding: Annotated[str, one_of("entropy", "paper")]
     blocking: bool
-    compute_ms: Annotated[float, Field(gt=0, le=1e8), _NUMBER]
+    compute_ms: Annotated[float, Field(gt=0, le=1e8), NUMBER]
     max_attempts: Count
     link: LinkConfig
     error_feedback: bool
@@ -234,62 +166,63 @@ class SyncConfig:
     threshold: Positive
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class EvalConfig:
     episodes: Count
     every_steps: Whole
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class LogConfig:
-    every_steps: Annotated[int, Field(ge=1, le=1000), _NUMBER]
+    every_steps: Annotated[int, Field(ge=1, le=1000), NUMBER]
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class CheckpointConfig:
     every_steps: Whole
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class RayConfig:
     address: Annotated[str, Field(min_length=1)] | None = None
 
 
-@dataclass(frozen=True, config=_STRICT)
+@dataclass(frozen=True, config=STRICT)
 class Config:
     steps: Count
     seed: Whole
-    threads: Annotated[int, Field(ge=1, le=1024), _NUMBER]
-    device: Annotated[str, BeforeValidator(_lower), AfterValidator(_device)]
+    threads: Annotated[int, Field(ge=1, le=1024), NUMBER]
+    device: Annotated[str, BeforeValidator(lower), AfterValidator(_device)]
     fast_path: bool
-    runtime: Annotated[str, _one_of("local", "ray")]
-    workers: Annotated[int, Field(ge=1, le=4096), _NUMBER]
+    runtime: Annotated[str, one_of("local", "ray")]
+    workers: Annotated[int, Field(ge=1, le=4096), NUMBER]
     env: EnvConfig
-    algo: Annotated[TD3Config | A2CConfig | PPOConfig | SupervisedConfig | GRPOConfig, Field(discriminator="name")]
+    algo: Algorithm
     gst: GSTConfig
     sync: SyncConfig
     eval: EvalConfig
     log: LogConfig
     checkpoint: CheckpointConfig
     ray: RayConfig = RayConfig()
+    recipe: Annotated[str, one_of("modern", "classic")] = "classic"
+
+    @property
+    def context(self) -> Context:
+        plans = self.gst.plan(self.gst.actor), self.gst.plan(self.gst.critic)
+        return Context(self.env.id, self.steps, self.seed, self.workers, self.device, self.fast_path, *plans)
 
     @property
     def warmup_steps(self) -> int:
-        return self.algo.warmup_steps if isinstance(self.algo, TD3Config) else 0
+        return self.algo.idle_steps
 
     @property
     def steps_per_update(self) -> int:
         """Of the policy."""
-        if isinstance(self.algo, OnPolicyConfig):
-            return self.algo.rollout_steps * self.algo.envs * self.workers
-        return self.algo.policy_delay if isinstance(self.algo, TD3Config) else 1
+        return self.algo.steps_per_update(self.workers)
 
     @property
     def rounds_ahead(self) -> int:
-        """How far workers in processes of their own run ahead of the learner: enough to act through one update."""
-        if self.sync.blocking and not isinstance(self.algo, SupervisedConfig):  # whose batches need no weights
-            return 0
-        return self.algo.rollout_steps if isinstance(self.algo, OnPolicyConfig) else 1
+        return self.algo.rounds_ahead(self.sync.blocking)
 
     @property
     def budget_bytes(self) -> float:

@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
+from gst_cli.algos.grpo.config import GRPOConfig
 from gst_cli.checkpoint import documents
-from gst_cli.config.schema import Config, GRPOConfig
+from gst_cli.config.schema import Config
 from gst_cli.papers.jobs import Plan
 from gst_cli.report import tables
 from gst_cli.training import folder

@@ -2,22 +2,23 @@
 
 import functools
 import json
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor, nn
 
-from gst_cli.compress.convnet import ConvNet
-from gst_cli.compress.mlp import MLP
-from gst_cli.compress.structures import STRUCTURES
+from gst_cli.nets.description import Description, plain
+from gst_cli.nets.network import Network
+from gst_cli.policy import version1
 from gst_cli.policy.normalizer import Normalizer
 
-HEADS = ("tanh", "gaussian", "categorical")
-BODIES = ("mlp", "nature", "resnet32", "alexnet")
-Body = MLP | ConvNet
+# What the network's outputs are: an action before its tanh; that, and then as many numbers for its spread; a Gaussian's
+# mean; or logits.
+Head = Literal["tanh", "squashed", "gaussian", "categorical"]
 
 
 def is_statistic(name: str) -> bool:
@@ -27,26 +28,41 @@ def is_statistic(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Architecture:
-    sizes: tuple[int, ...]  # the observation's, then the outputs of each linear layer
-    structures: tuple[str, ...]
-    normalized: bool
-    head: str = "tanh"
-    body: str = "mlp"
-    image_shape: tuple[int, ...] = ()
+    network: Description
+    head: Head = "tanh"
+    normalized: bool = False
+
+    def __post_init__(self) -> None:
+        if self.network.pixels and self.normalized:
+            raise ValueError("a network for images takes them as they are")
+        if self.head == "squashed" and self.network.output_size % 2:
+            raise ValueError("its network does not have two outputs for each action")
 
     @property
-    def kind(self) -> str:
-        return f"{self.head}_{self.body}"
+    def action_size(self) -> int:
+        return self.network.output_size // (2 if self.head == "squashed" else 1)
 
     @functools.cache  # noqa: B019 (a run has two at most, and asks at every sync)
     def encode(self) -> bytes:
-        given = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) != field.default}
-        return json.dumps(given, separators=(",", ":")).encode()
+        return json.dumps(plain(self), separators=(",", ":")).encode()
+
+    @staticmethod
+    def parse(values: Any) -> "Architecture":
+        return _reader().validate_python(values)
 
     @classmethod
     def decode(cls, description: bytes) -> "Architecture":
-        given = json.loads(description)
-        return cls(**given | {name: tuple(value) for name, value in given.items() if isinstance(value, list)})
+        """A version 1 checkpoint holds messages with the description of its time."""
+        values = json.loads(description)
+        return cls.parse(version1.architecture(**values) if "sizes" in values else values)
+
+
+_architecture = functools.lru_cache(Architecture)
+
+
+@functools.cache
+def _reader() -> TypeAdapter[Architecture]:
+    return TypeAdapter(Architecture)
 
 
 class Spread(nn.Module):
@@ -58,64 +74,52 @@ class Spread(nn.Module):
 
 
 class Actor(nn.Module):
-    """The body's outputs, for a normalised observation, are an action before its tanh, a Gaussian's mean, or logits."""
+    """A network for normalised observations, and the head that says what its outputs are."""
 
     def __init__(
-        self, body: Body, normalizer: Normalizer | None, head: str = "tanh", spread: Spread | None = None
+        self, body: Network, normalizer: Normalizer | None, head: Head = "tanh", spread: Spread | None = None
     ) -> None:
         super().__init__()
         self.body = body
         self.normalizer = normalizer
         self.head = head
         self.spread = spread
+        # Found once, since TD3 asks at every other step. A conversion replaces a parameter, so its owner is kept.
+        names = [name for name, _ in body.named_parameters()]
+        names += [name for name, _ in body.named_buffers() if is_statistic(name)]
+        self._owners = [(name, body.get_submodule(name.rpartition(".")[0]), name.rpartition(".")[2]) for name in names]
 
     @classmethod
     def blank(cls, architecture: Architecture, *, fast_path: bool = True) -> "Actor":
         """A copy that only acts, waiting for `load_weights`. It needs no masks: pruned values arrive as zeros."""
-        sizes, structures = architecture.sizes, [STRUCTURES[name] for name in architecture.structures]
-        body: Body
-        if architecture.body == "mlp":
-            body = MLP(sizes, structures, masks=False, fast_path=fast_path, generator=torch.Generator())
-        else:
-            layout = architecture.body, architecture.image_shape, sizes[1:], structures
-            body = ConvNet(*layout, masks=False, fast_path=fast_path, generator=torch.Generator())
-        normalizer = Normalizer(sizes[0]) if architecture.normalized else None
-        spread = Spread(sizes[-1]) if architecture.head == "gaussian" else None
+        body = Network(architecture.network, fast_path=fast_path, generator=torch.Generator())
+        normalizer = Normalizer(architecture.network.input_size) if architecture.normalized else None
+        spread = Spread(architecture.action_size) if architecture.head == "gaussian" else None
         return cls(body, normalizer, architecture.head, spread).requires_grad_(False)
 
     @property
     def architecture(self) -> Architecture:
-        body, normalized = self.body, self.normalizer is not None
-        structures = tuple(layer.structure.name for layer in body.layers)
-        if isinstance(body, ConvNet):
-            sizes = (math.prod(body.image_shape), *body.widths)
-            return Architecture(sizes, structures, normalized, self.head, body.kind, body.image_shape)
-        sizes = (body.layers[0].in_features, *(layer.out_features for layer in body.layers))
-        return Architecture(sizes, structures, normalized, self.head)
+        return _architecture(self.body.description, self.head, self.normalizer is not None)
 
     def normalize(self, observations: np.ndarray) -> np.ndarray:
         return observations if self.normalizer is None else self.normalizer(observations)
 
     def outputs(self, observations: np.ndarray) -> np.ndarray:
-        """[batch, observation size] → [batch, action size]."""
+        """[batch, observation size] → [batch, outputs]."""
         return self.body.infer(self.normalize(observations))
 
     def act(self, observations: np.ndarray) -> np.ndarray:
         """Without noise: actions that `Spaces.to_bounds` takes."""
         outputs = self.outputs(observations)
+        if self.head == "squashed":
+            return np.tanh(outputs[:, : outputs.shape[1] // 2])
         if self.head == "tanh":
             return np.tanh(outputs)
         return outputs.argmax(axis=1) if self.head == "categorical" else outputs
 
     def weights(self) -> dict[str, Tensor]:
         """Everything that acting needs, not copied."""
-        weights: dict[str, Tensor] = {}
-        if isinstance(self.body, ConvNet):
-            weights.update(self.body.named_parameters())
-            weights.update((name, buffer) for name, buffer in self.body.named_buffers() if is_statistic(name))
-        else:  # by hand, since TD3 asks at every other step
-            for number, layer in enumerate(self.body.layers):
-                weights[f"{number}.values"], weights[f"{number}.bias"] = layer.values, layer.bias
+        weights = {name: getattr(owner, attribute) for name, owner, attribute in self._owners}
         if self.spread is not None:
             weights["log_std"] = self.spread.log_std
         if self.normalizer is not None:

@@ -6,6 +6,8 @@ import numpy as np
 import safetensors.numpy
 
 from gst_cli.compress.layers import tied_layers
+from gst_cli.nets import catalogue
+from gst_cli.nets.description import plain
 from gst_cli.policy.file import Policy
 
 FORMAT_VERSION = 1
@@ -32,7 +34,8 @@ def metadata(policy: Policy) -> dict[str, str]:
     architecture, classes = policy.actor.architecture, policy.origin.classes
     return {
         "format_version": str(FORMAT_VERSION),
-        "kind": architecture.kind,
+        "kind": f"{architecture.head}_{catalogue.name_of(architecture.network)}",
+        "network": json.dumps(plain(architecture.network), separators=(",", ":")),
         "env_id": policy.origin.env_id,
         "observation_shape": json.dumps(policy.spaces.observation_shape),
         "action_shape": json.dumps(policy.spaces.low.shape),

@@ -14,13 +14,14 @@ from torch import Tensor
 
 from gst_cli.errors import InputError
 from gst_cli.files import DamagedFileError
-from gst_cli.policy import container, packing
-from gst_cli.policy.actor import BODIES, HEADS, Actor, Architecture, is_statistic
+from gst_cli.nets.description import plain
+from gst_cli.policy import container, packing, version1
+from gst_cli.policy.actor import Actor, Architecture, is_statistic
 from gst_cli.spaces import Spaces
 
 FILE_NAME = "policy.gst"
-FORMAT_VERSION = 1
-MAX_ENTRIES = 1 << 28  # of the weight matrices, expanded
+FORMAT_VERSION = 2
+MAX_ENTRIES = 1 << 28  # of the weight matrices, expanded, and of one observation's activations
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 
 
@@ -36,10 +37,7 @@ class Origin(BaseModel):
 
 
 class _Description(BaseModel):
-    kind: Annotated[str, Field(pattern=f"^({'|'.join(HEADS)})_({'|'.join(BODIES)})$")]
-    sizes: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=1024)]
-    structures: Annotated[tuple[str, ...], Field(max_length=1024)]
-    normalized: bool
+    architecture: Architecture
     observation_shape: Annotated[tuple[PositiveInt, ...], Field(max_length=16)]
     origin: Origin
 
@@ -76,16 +74,12 @@ def encode(policy: Policy, dtype: torch.dtype) -> bytes:
             tensors[name], mask = packing.pack(tensors[name])
             if mask is not None:
                 tensors[name.replace("values", "mask")] = mask
-    architecture = policy.actor.architecture
-    description = _Description(
-        kind=architecture.kind,
-        sizes=architecture.sizes,
-        structures=architecture.structures,
-        normalized=architecture.normalized,
-        observation_shape=policy.spaces.observation_shape,
-        origin=policy.origin,
-    )
-    return container.encode(tensors, description.model_dump(exclude_defaults=True), FORMAT_VERSION)
+    description = {
+        "architecture": plain(policy.actor.architecture),
+        "observation_shape": policy.spaces.observation_shape,
+        "origin": policy.origin.model_dump(exclude_defaults=True),
+    }
+    return container.encode(tensors, description, FORMAT_VERSION)
 
 
 def load(path: str | os.PathLike[str]) -> Policy:
@@ -96,6 +90,8 @@ def load(path: str | os.PathLike[str]) -> Policy:
         raise InputError(f"there is no policy at {path}; give a run's folder or a {FILE_NAME} file")
     tensors, fields = container.read(path, FORMAT_VERSION)
     try:
+        if fields["format_version"] == 1:
+            fields = version1.upgraded(fields)
         return _build(tensors, _Description.model_validate(fields))
     except ValidationError as error:
         raise DamagedFileError(path, f"its description has a bad {error.errors()[0]['loc'][0]}") from error
@@ -105,21 +101,15 @@ def load(path: str | os.PathLike[str]) -> Policy:
         raise DamagedFileError(path, str(error)) from error
 
 
-def _outline(description: _Description) -> tuple[Architecture, Actor]:
+def _outline(description: _Description) -> Actor:
     """The network without its memory, so that a false description allocates nothing."""
-    (head, body), sizes = description.kind.split("_"), description.sizes
-    image_shape = () if body == "mlp" else description.observation_shape
-    if body != "mlp" and (len(image_shape) != 3 or description.normalized):
-        raise ValueError(f"{body} takes images as they are")
-    if math.prod(description.observation_shape) != sizes[0]:
+    network, shape = description.architecture.network, description.observation_shape
+    if network.input_shape != (shape if network.pixels else (math.prod(shape),)):
         raise ValueError("its network does not fit its observations and actions")
-    architecture = Architecture(sizes, description.structures, description.normalized, head, body, image_shape)
-    if (entries := max(sizes)) <= MAX_ENTRIES:
-        with torch.device("meta"):
-            outline = Actor.blank(architecture)
-        if (entries := sum(layer.entries for layer in outline.body.layers)) <= MAX_ENTRIES:
-            return architecture, outline
-    raise ValueError(f"its network has at least {entries:,} weights, and the limit is {MAX_ENTRIES:,}")
+    if (entries := max(sum(layer.entries for layer in network.layers), network.activations)) > MAX_ENTRIES:
+        raise ValueError(f"its network has {entries:,} weights or activations, and the limit is {MAX_ENTRIES:,}")
+    with torch.device("meta"):
+        return Actor.blank(description.architecture)
 
 
 def _floats(tensors: dict[str, Tensor], name: str, shape: tuple[int, ...] | None = None) -> Tensor:
@@ -129,7 +119,8 @@ def _floats(tensors: dict[str, Tensor], name: str, shape: tuple[int, ...] | None
     return tensor
 
 
-def _spaces(tensors: dict[str, Tensor], description: _Description, architecture: Architecture) -> Spaces:
+def _spaces(tensors: dict[str, Tensor], description: _Description) -> Spaces:
+    architecture = description.architecture
     low, high = tensors["action_low"], tensors["action_high"]
     if architecture.head == "categorical":
         well_formed = all(bound.dtype == torch.int64 and bound.ndim == 0 for bound in (low, high))
@@ -138,22 +129,21 @@ def _spaces(tensors: dict[str, Tensor], description: _Description, architecture:
         well_formed = torch.bfloat16 not in (low.dtype, high.dtype)
     if not well_formed or (low > high).any():
         raise ValueError("its action bounds are malformed")
-    spaces = Spaces(description.observation_shape, low.numpy(), high.numpy(), architecture.body != "mlp")
-    if spaces.action_size != architecture.sizes[-1] or len(description.origin.classes) not in (0, spaces.action_size):
+    spaces = Spaces(description.observation_shape, low.numpy(), high.numpy(), architecture.network.pixels is not None)
+    if spaces.action_size != architecture.action_size or len(description.origin.classes) not in (0, spaces.action_size):
         raise ValueError("its network does not fit its observations and actions")
     return spaces
 
 
 def _build(tensors: dict[str, Tensor], description: _Description) -> Policy:
-    architecture, outline = _outline(description)
     weights = {}
-    for name, wanted in outline.weights().items():
+    for name, wanted in _outline(description).weights().items():
         if name.endswith(".values"):
             mask = tensors.get(name.replace("values", "mask"))
             weights[name] = packing.unpack(_floats(tensors, name), mask, wanted.shape)
         else:
             weights[name] = _floats(tensors, name, wanted.shape)
-    spaces = _spaces(tensors, description, architecture)
-    actor = Actor.blank(architecture)
+    spaces = _spaces(tensors, description)
+    actor = Actor.blank(description.architecture)
     actor.load_weights(weights)
     return Policy(actor, spaces, description.origin)

@@ -1,14 +1,13 @@
 """A policy as an ONNX graph, over the plain weights of `export`."""
 
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
-from torch import nn
 
 from gst_cli import __version__
-from gst_cli.compress import convnet
-from gst_cli.compress.layers import TiedConv2d, TiedLinear
 from gst_cli.errors import require
+from gst_cli.nets import description as ops
+from gst_cli.nets.description import NORM_EPSILON, Place
 from gst_cli.policy import export, normalizer
 from gst_cli.policy.file import Policy
 from gst_cli.spaces import Spaces, image_axes
@@ -36,61 +35,76 @@ class _Chain:
         self.nodes.append(self._helper.make_node(kind, inputs, [self.latest], **attributes))
 
 
-def _add_module(chain: _Chain, name: str, module: nn.Module) -> None:
-    match module:
-        case TiedLinear():
-            chain.add("Gemm", f"{name}.weight", f"{name}.bias", transB=1)
-        case TiedConv2d():
-            bias = [] if module.bias is None else [f"{name}.bias"]
-            chain.add("Conv", f"{name}.weight", *bias, strides=module.stride, pads=2 * module.padding)
-        case nn.BatchNorm2d():
-            parts = (f"{name}.{part}" for part in ("weight", "bias", "running_mean", "running_var"))
-            chain.add("BatchNormalization", *parts, epsilon=module.eps)
-        case nn.ReLU():
+def _add_operation(chain: _Chain, place: Place) -> None:
+    operation, name = place.operation, f"layers.{place.name}"
+    weights = [f"{name}.weight", *[f"{name}.bias"] * getattr(operation, "bias", True)]
+    match operation:
+        case ops.Linear():
+            chain.add("Gemm", *weights, transB=1)
+        case ops.Conv():
+            chain.add("Conv", *weights, strides=[operation.stride] * 2, pads=[operation.padding] * 4)
+        case ops.BatchNorm() | ops.ChannelNorm():
+            statistics = f"{name}.running_mean", f"{name}.running_var"
+            chain.add("BatchNormalization", *weights, *statistics, epsilon=NORM_EPSILON)
+        case ops.RMSNorm():
+            _add_rms_norm(chain, weights[0])
+        case ops.ReLU():
             chain.add("Relu")
-        case nn.MaxPool2d():
-            chain.add("MaxPool", kernel_shape=[module.kernel_size] * 2, strides=[module.stride] * 2)
-        case nn.AdaptiveAvgPool2d():
+        case ops.MaxPool():
+            chain.add("MaxPool", kernel_shape=[operation.kernel] * 2, strides=[operation.stride] * 2)
+        case ops.AveragePool():
             chain.add("GlobalAveragePool")
-        case convnet.Flatten():
+        case ops.Flatten():
             chain.add("Transpose", perm=[0, 2, 3, 1])
             chain.add("Flatten")
-        case convnet.Residual():
-            _add_residual(chain, name, module)
+        case ops.Residual():
+            _add_residual(chain, place)
+        case ops.Dropout():
+            pass
         case _:
-            assert isinstance(module, convnet.Dropout)
+            assert_never(operation)
+    if getattr(operation, "relu", False):
+        chain.add("Relu")
 
 
-def _add_residual(chain: _Chain, name: str, block: convnet.Residual) -> None:
-    start, first = chain.latest, block[0]
-    for inner, module in block.named_children():
-        _add_module(chain, f"{name}.{inner}", module)
+def _add_rms_norm(chain: _Chain, gain: str) -> None:
+    start = chain.latest
+    chain.add("Mul", start)
+    chain.add("ReduceMean", axes=[1])
+    chain.add("Add", np.array(NORM_EPSILON, np.float32))
+    chain.add("Sqrt")
+    root, chain.latest = chain.latest, start
+    chain.add("Div", root)
+    chain.add("Mul", gain)
+
+
+def _add_residual(chain: _Chain, block: Place) -> None:
+    start = chain.latest
+    for place in block.inner:
+        _add_operation(chain, place)
     result, chain.latest = chain.latest, start
-    assert isinstance(first, TiedConv2d)
-    if extra := first.out_features - first.in_features:
+    if extra := block.outputs[0] - block.inputs[0]:
         chain.add("MaxPool", kernel_shape=[1, 1], strides=[2, 2])
         chain.add("Pad", np.array([0, 0, 0, 0, 0, extra, 0, 0]))
     chain.add("Add", result)
-    chain.add("Relu")
+    if len(block.inputs) == 3:
+        chain.add("Relu")
 
 
 def _add_body(chain: _Chain, policy: Policy) -> None:
-    body = policy.actor.body
-    if isinstance(body, convnet.ConvNet):
-        mean, deviation = (255 * np.array(values, np.float32)[:, None, None] for values in convnet.PIXELS[body.kind])
-        chain.add("Transpose", perm=[0, *(axis + 1 for axis in image_axes(body.image_shape))])
-        chain.add("Sub", mean)
-        chain.add("Div", deviation)
+    network = policy.actor.architecture.network
+    if pixels := network.pixels:
+        chain.add("Transpose", perm=[0, *(axis + 1 for axis in image_axes(network.input_shape))])
+        for kind, values in (("Sub", pixels.mean), ("Div", pixels.deviation)):
+            chain.add(kind, 255 * np.array(values, np.float32)[:, None, None])
     else:
-        chain.add("Reshape", np.array([-1, policy.spaces.observation_size]))
+        chain.add("Reshape", np.array([-1, network.input_size]))
     if policy.actor.normalizer is not None:
         chain.add("Sub", "observation_mean")
         chain.add("Mul", "observation_scale")
         chain.add("Clip", *(np.array(sign * normalizer.CLIP, np.float32) for sign in (-1, 1)))
-    for name, module in body.named_children():
-        _add_module(chain, f"layers.{name}", module)
-        if not isinstance(body, convnet.ConvNet) and module is not body.layers[-1]:
-            chain.add("Relu")
+    for place in network.places:
+        _add_operation(chain, place)
 
 
 def _add_head(chain: _Chain, head: str, spaces: Spaces) -> None:
@@ -98,7 +112,9 @@ def _add_head(chain: _Chain, head: str, spaces: Spaces) -> None:
         chain.add("ArgMax", axis=1, keepdims=0)
         chain.add("Add", "action_low")
         return
-    if head == "tanh":
+    if head == "squashed":
+        chain.add("Slice", np.array([0]), np.array([spaces.action_size]), np.array([1]))
+    if head in ("tanh", "squashed"):
         chain.add("Tanh")
     low, high = (bound.ravel().astype(np.float32) for bound in (spaces.low, spaces.high))
     chain.add("Mul", (high - low) / 2)

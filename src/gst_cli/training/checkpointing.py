@@ -17,7 +17,7 @@ class Checkpointing:
     def __init__(self, experiment: Experiment, directory: Path) -> None:
         self._experiment = experiment
         self._directory = directory
-        self._store = Store(directory / folder.CHECKPOINT, experiment.pieces, experiment.setup.ring)
+        self._store = Store(directory / folder.CHECKPOINT, experiment.pieces, experiment.learner.ring)
         self._policy_path = directory / experiment.setup.policy_name
 
     def load(self, *, salvage: bool) -> None:

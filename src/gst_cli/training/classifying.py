@@ -3,15 +3,14 @@
 import functools
 from typing import Any
 
-from gst_cli.algos.base import Learner, Losses
-from gst_cli.algos.supervised import Examples, Supervised
-from gst_cli.checkpoint.pieces import Ring
-from gst_cli.config.schema import Config, SupervisedConfig
+from gst_cli.algos.base import Losses
+from gst_cli.algos.supervised.config import SupervisedConfig
+from gst_cli.algos.supervised.learner import Examples
+from gst_cli.config.schema import Config
 from gst_cli.errors import notify
 from gst_cli.images.data import ImageData
 from gst_cli.policy import file as policy_file
 from gst_cli.spaces import Spaces
-from gst_cli.training.compression import coverage
 from gst_cli.training.evaluation import accuracy
 from gst_cli.training.progress import Progress
 from gst_cli.training.setup import hire, policy_bytes
@@ -54,15 +53,13 @@ class TrainingAccuracy:
 
 class ClassifierSetup:
     policy_name = policy_file.FILE_NAME
-    ring: Ring | None = None
 
-    def __init__(self, config: Config, algo: SupervisedConfig) -> None:
+    def __init__(self, config: Config) -> None:
+        assert isinstance(config.algo, SupervisedConfig)
         self._config = config
         self._data = data = ImageData(config.env.id, config.env.data_dir)
         self._spaces = Spaces.of_choices(data.shape, len(data.classes), first=0, images=True)
-        self.learner: Learner = Supervised(
-            algo, self._spaces, coverage(config.gst), config.seed, device=config.device, fast_path=config.fast_path
-        )
+        self.learner = config.algo.learner(self._spaces, config.context)
         build = functools.partial(Loader, data=data if config.runtime == "local" else None)
         self.workers = hire(config, build, Examples, ActingCopy(config.fast_path))
 

@@ -1,28 +1,13 @@
-"""GST in a run: the config's method as layers and a schedule, and the callback that prunes and keeps count."""
+"""GST in a run: the config's schedule, and the callback that prunes and keeps count."""
 
 from typing import Any
 
 from gst_cli.algos.base import Learner, Losses
-from gst_cli.compress import accounting, structures
+from gst_cli.compress import accounting
 from gst_cli.compress.compressor import Compressor
-from gst_cli.compress.mlp import Coverage
 from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Schedule
-from gst_cli.compress.structures import DENSE, Structure
-from gst_cli.config.schema import Config, GSTConfig
+from gst_cli.config.schema import Config
 from gst_cli.training.progress import Progress
-
-
-def phases(gst: GSTConfig) -> tuple[Structure | None, Structure | None]:
-    """The covered layers' first structure (None: no layer is covered) and their second (None: there is no shift)."""
-    if not gst.ties:
-        return DENSE if gst.prunes else None, None
-    before, after = structures.phases(gst.conversion, gst.block)
-    return before, after if gst.method == "gst" and gst.s_shift < 1 and after is not before else None
-
-
-def coverage(gst: GSTConfig) -> Coverage:
-    first = gst.layers.first
-    return Coverage(phases(gst)[0], first if isinstance(first, bool) else None, gst.layers.last)
 
 
 def _schedule(config: Config) -> Schedule | None:
@@ -30,16 +15,14 @@ def _schedule(config: Config) -> Schedule | None:
     if not config.gst.prunes:
         return None
     if prune.schedule == "cubic":
-        return CubicSchedule(start, end, prune.every_steps, prune.max_sparsity)
-    return RewardSchedule(start, prune.every_steps, prune.step, prune.max_sparsity)
+        return CubicSchedule(start, end, prune.every_steps, config.gst.ceiling)
+    return RewardSchedule(start, prune.every_steps, prune.step, config.gst.ceiling)
 
 
 class Compression:
     def __init__(self, config: Config, learner: Learner) -> None:
         self._learner = learner
-        self._compressor = Compressor(
-            learner.trainees.values(), _schedule(config), phases(config.gst)[1], config.gst.s_shift
-        )
+        self._compressor = Compressor(learner.trainees.values(), _schedule(config), config.gst.s_shift)
         self.changes = 0  # how often the networks have been pruned
         self._steps = 0
         self._nonzero_sum = 0
@@ -52,6 +35,11 @@ class Compression:
     @property
     def ratio(self) -> float:
         return self._now["compression_ratio"]
+
+    @property
+    def stored_on_average(self) -> float:
+        """Values, over all trained networks and all steps."""
+        return self._nonzero_sum / self._steps if self._steps else self._nonzero
 
     def after_update(self, progress: Progress, losses: Losses) -> None:
         self._nonzero_sum += self._nonzero * (progress.step - self._steps)
@@ -74,7 +62,7 @@ class Compression:
 
     def metrics(self) -> dict[str, float]:
         average = 1 - self._nonzero_sum / (self._steps * self._dense) if self._steps else self.ratio
-        return {**self._now, "compression_avg": average}
+        return {**self._now, "compression_avg": average, "stored_values": self._nonzero}
 
     def state_dict(self) -> dict[str, Any]:
         return {

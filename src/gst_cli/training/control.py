@@ -1,23 +1,18 @@
-"""TD3, A2C or PPO on a Gymnasium task, as a run's setup."""
+"""An algorithm on a Gymnasium task, as a run's setup."""
 
 from typing import Any
 
 import numpy as np
 
 from gst_cli import seeding
-from gst_cli.algos.a2c import A2C
-from gst_cli.algos.actor_critic import Sampler
-from gst_cli.algos.base import Learner, Transition
-from gst_cli.algos.ppo import PPO
-from gst_cli.algos.td3 import TD3, TD3Explorer
-from gst_cli.checkpoint.pieces import Ring
-from gst_cli.config.schema import A2CConfig, Config, OnPolicyConfig, PPOConfig, TD3Config
+from gst_cli.algos.base import Transition
+from gst_cli.algos.config import ControlConfig
+from gst_cli.config.schema import Config
 from gst_cli.envs.control import ControlTask
 from gst_cli.envs.recording import RecordedTask
 from gst_cli.errors import notify
 from gst_cli.policy import file as policy_file
 from gst_cli.seeding import Source
-from gst_cli.training.compression import coverage
 from gst_cli.training.evaluation import play
 from gst_cli.training.setup import hire, policy_bytes
 from gst_cli.training.workers import ActingCopy
@@ -29,12 +24,11 @@ class ControlWorker(ActingCopy):
     def __init__(self, config: Config, number: int) -> None:
         super().__init__(config.fast_path)
         algo = config.algo
-        envs = algo.envs if isinstance(algo, OnPolicyConfig) else 1
+        assert isinstance(algo, ControlConfig)
+        envs = algo.envs_per_worker
         self._first_stream = number * envs
         self._tasks = [RecordedTask(ControlTask(config.env.id, config.env.options)) for _ in range(envs)]
-        self._explorer: TD3Explorer | Sampler = Sampler(config.seed, number)
-        if isinstance(algo, TD3Config):
-            self._explorer = TD3Explorer(algo, self._tasks[0].task.spaces, config.seed, number, config.workers)
+        self._explorer = algo.explorer(self._tasks[0].task.spaces, config.context, number)
         self._seeds = seeding.generator(config.seed, Source.ENVIRONMENT, number)
 
     def collect(self) -> list[Transition]:
@@ -87,21 +81,13 @@ class ControlWorker(ActingCopy):
 
 class ControlSetup:
     policy_name = policy_file.FILE_NAME
-    learner: Learner
-    ring: Ring | None = None
 
-    def __init__(self, config: Config, algo: TD3Config | A2CConfig | PPOConfig) -> None:
+    def __init__(self, config: Config) -> None:
+        assert isinstance(config.algo, ControlConfig)
         self._config = config
         self._evaluation_task = ControlTask(config.env.id, config.env.options)
         self.spaces = self._evaluation_task.spaces
-        given: tuple[Any, ...] = self.spaces, coverage(config.gst), config.seed
-        options: dict[str, Any] = {"device": config.device, "fast_path": config.fast_path}
-        if isinstance(algo, TD3Config):
-            self.learner = td3 = TD3(algo, *given, **options)
-            self.ring = td3.replay
-        else:
-            options["workers"] = config.workers
-            self.learner = A2C(algo, *given, **options) if isinstance(algo, A2CConfig) else PPO(algo, *given, **options)
+        self.learner = config.algo.learner(self.spaces, config.context)
         self.workers = hire(config, ControlWorker, Transition, ActingCopy(config.fast_path))
 
     def evaluate(self) -> list[float]:

@@ -69,6 +69,7 @@ def show_summary(summary: dict[str, Any], directory: Path, *, classifies: bool) 
         summary["status"]: f"{summary['steps']:,} steps in {datetime.timedelta(seconds=int(summary['wall_seconds']))}",
         "accuracy" if classifies else "return": _number(summary["final_return"]),
         "CR": f"{summary['compression_avg']:.1%} on average, {summary['compression_final']:.1%} at the end",
+        "stored": f"{summary['stored_values_avg']:,.0f} values on average, {summary['parameters_stored']:,} at the end",
         "speed": f"{_number(summary['steps_per_second'])} steps/s",
         "sync": f"{filesize.decimal(sent)}, {dense / sent:.1f}x below dense fp32" if sent else "none",
         "folder": directory,

@@ -1,7 +1,10 @@
 """A run's parts, built from its config and wired together."""
 
+from collections.abc import Callable
+
 from gst_cli.algos.base import Stateful
-from gst_cli.config.schema import Config, GRPOConfig, SupervisedConfig
+from gst_cli.algos.config import TaskKind
+from gst_cli.config.schema import Config
 from gst_cli.training.classifying import ClassifierSetup, TrainingAccuracy
 from gst_cli.training.compression import Compression
 from gst_cli.training.control import ControlSetup
@@ -14,25 +17,24 @@ from gst_cli.training.setup import Setup, acting_dtype
 from gst_cli.training.syncing import Syncing
 from gst_cli.training.text import TextSetup
 
-
-def _setup(config: Config) -> Setup:
-    algo = config.algo
-    if isinstance(algo, GRPOConfig):
-        return TextSetup(config, algo)
-    return ClassifierSetup(config, algo) if isinstance(algo, SupervisedConfig) else ControlSetup(config, algo)
+_SETUPS: dict[TaskKind, Callable[[Config], Setup]] = {
+    "control": ControlSetup,
+    "images": ClassifierSetup,
+    "text": TextSetup,
+}
 
 
 class Experiment:
     def __init__(self, config: Config) -> None:
         algo = config.algo
         self.config = config
-        self.setup = _setup(config)
+        self.setup = _SETUPS[algo.task_kind](config)
         self.learner, self.workers = self.setup.learner, self.setup.workers
         self.compression = Compression(config, self.learner)
         self.syncing = Syncing(config, self.learner, self.workers, self.compression)
-        self.drift = Drift(self.learner, acting_dtype(config.sync)) if isinstance(algo, GRPOConfig) else None
+        self.drift = Drift(self.learner, acting_dtype(config.sync)) if algo.task_kind == "text" else None
         self.evaluation = Evaluation(config.eval, self.setup.evaluate)
-        sources: list[Source] = [self.syncing, self.workers, *([self.drift] if self.drift else [])]
+        sources: list[Source] = [self.syncing, self.workers, *([self.drift] if self.drift else []), self.learner]
         self.metrics = Metrics(
             config.log.every_steps, self.learner.loss_names, self.compression, self.evaluation, sources
         )
@@ -55,9 +57,7 @@ class Experiment:
     def title(self) -> str:
         gst = self.config.gst
         method = f"{gst.method} with B = {gst.block}" if gst.ties else gst.method
-        algo = self.config.algo
-        name = algo.network if isinstance(algo, SupervisedConfig) else algo.name.upper()
-        return f"{self.config.env.id}, {name}, {method}, seed {self.config.seed}"
+        return f"{self.config.env.id}, {self.config.algo.title}, {method}, seed {self.config.seed}"
 
     def close(self) -> None:
         self.workers.close()

@@ -4,15 +4,13 @@ import contextlib
 from pathlib import Path
 
 from gst_cli import machine
-from gst_cli.compress.convnet import ConvNet
-from gst_cli.compress.fast import warmup
 from gst_cli.config import checks
 from gst_cli.config.schema import Config
 from gst_cli.errors import InputError, Interrupted, RunError, notify
 from gst_cli.files import write_atomically
+from gst_cli.nets import warmup
 from gst_cli.training import curves, display, folder, loop, summary
 from gst_cli.training.checkpointing import Checkpointing
-from gst_cli.training.compression import phases
 from gst_cli.training.experiment import Experiment
 from gst_cli.training.signals import StopRequest
 
@@ -25,7 +23,7 @@ def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = 
         notify(notice)
     with contextlib.closing(Experiment(config)) as experiment:
         machine.keep_freed_memory(
-            for_images=any(isinstance(part, ConvNet) for part in experiment.learner.actor.children())
+            for_images=any(getattr(part, "takes_images", False) for part in experiment.learner.actor.children())
         )
         checkpointing = Checkpointing(experiment, directory)
         if resume:
@@ -61,7 +59,7 @@ def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, 
     display.show_layers(experiment.title, experiment.learner, directory)
     with progress.off_the_clock():
         if config.fast_path and not stop():
-            warmup.compile_kernels(list(experiment.learner.trainees.values()), list(filter(None, phases(config.gst))))
+            warmup.compile_kernels(experiment.learner.trainees.values())
         experiment.syncing.start()
         experiment.metrics.open(directory, progress)
         checkpointing.save()
@@ -89,4 +87,4 @@ def _finish(experiment: Experiment, directory: Path, status: str, error: str | N
         image = curves.draw(experiment.metrics.rows, experiment.title, experiment.compression.shift_step)
         write_atomically(directory / folder.CURVES, image)
     write_atomically(directory / folder.SUMMARY, summary.encode(figures))
-    display.show_summary(figures, directory, classifies=experiment.config.algo.name == "supervised")
+    display.show_summary(figures, directory, classifies=experiment.config.algo.task_kind == "images")

@@ -6,7 +6,6 @@ from typing import Protocol
 import torch
 
 from gst_cli.algos.base import Experience, Learner
-from gst_cli.checkpoint.pieces import Ring
 from gst_cli.config.schema import Config, SyncConfig
 from gst_cli.policy import file as policy_file
 from gst_cli.policy.actor import Actor
@@ -20,7 +19,6 @@ _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 class Setup(Protocol):
     learner: Learner
     workers: Workers
-    ring: Ring | None  # experience that is saved piece by piece
     policy_name: str
 
     def evaluate(self) -> list[float]:

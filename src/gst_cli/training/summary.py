@@ -31,9 +31,9 @@ def weights_sha256(learner: Learner) -> str:
 
 def _extra_dependencies(config: Config) -> list[str]:
     uses = {
-        "transformers": config.algo.name == "grpo",
+        "transformers": config.algo.task_kind == "text",
         "ray": config.runtime == "ray",
-        "pillow": config.algo.name == "supervised",
+        "pillow": config.algo.task_kind == "images",
         "ale-py": atari.is_game(config.env.id),
         "gfootball": football.is_scenario(config.env.id),
     }
@@ -61,6 +61,7 @@ def summarise(experiment: Experiment, status: str, error: str | None) -> dict[st
         "covered_share": census.covered_share,
         "parameters_dense": census.dense,
         "parameters_stored": census.nonzero,
+        "stored_values_avg": experiment.compression.stored_on_average,
         "training_bytes": accounting.training_bytes(learner.trainees.values()),
         "per_update": {
             name: dataclasses.asdict(accounting.update_cost(learner.workloads(), skip_zeros=skip))

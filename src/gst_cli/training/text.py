@@ -12,9 +12,9 @@ from torch import Tensor
 from gst_cli import seeding
 from gst_cli.algos import language
 from gst_cli.algos.base import Learner
-from gst_cli.algos.grpo import GRPO, Samples
-from gst_cli.checkpoint.pieces import Ring
-from gst_cli.config.schema import Config, GRPOConfig
+from gst_cli.algos.grpo.config import GRPOConfig
+from gst_cli.algos.grpo.learner import GRPO, Samples
+from gst_cli.config.schema import Config
 from gst_cli.envs import arithmetic
 from gst_cli.envs.arithmetic import Problem
 from gst_cli.seeding import Source
@@ -81,9 +81,10 @@ def _load_worker(config: Config, number: int) -> TextWorker:
 
 class TextSetup:
     policy_name = "policy.safetensors"
-    ring: Ring | None = None
 
-    def __init__(self, config: Config, algo: GRPOConfig) -> None:
+    def __init__(self, config: Config) -> None:
+        algo = config.algo
+        assert isinstance(algo, GRPOConfig)
         self._config = config
         self.learner: Learner = GRPO(algo, device=config.device, fast_path=config.fast_path)
         tokenizer, master = language.load("AutoTokenizer", algo.model), self.learner.actor

@@ -1,4 +1,4 @@
-"""For each fast structure, a way to multiply by a block with fewer products than it has entries."""
+"""For each structure, a way to multiply by a block with fewer products than it has entries."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -23,8 +23,9 @@ def _diagonal(inputs: np.ndarray, weights: np.ndarray, outputs: np.ndarray) -> B
     return Basis(inputs, weights, outputs, tuple((component, component) for component in range(len(inputs))))
 
 
-def _hadamard(matrix: np.ndarray) -> Basis:
+def _hadamard(block: int) -> Basis:
     """The Walsh–Hadamard transform diagonalises a block whose entry (i, j) depends on i XOR j."""
+    matrix = np.array([[(-1) ** (i & j).bit_count() for j in range(block)] for i in range(block)])
     return _diagonal(matrix, matrix / len(matrix), matrix)
 
 
@@ -34,6 +35,19 @@ def _circulant4() -> Basis:
     weights = [[1, 1, 1, 1], [1, -1, 1, -1], [2, 0, -2, 0], [-2, 2, 2, -2], [-2, -2, 2, 2]]
     outputs = [[1, 1, 1, 1, 0], [1, -1, 1, 0, 1], [1, 1, -1, -1, 0], [1, -1, -1, 0, -1]]
     return _diagonal(np.array(inputs), np.array(weights) / 4, np.array(outputs))
+
+
+def _circulant(block: int) -> Basis:
+    """The same for any even size. Each complex frequency takes (cos + sin, sin, cos) of the inputs."""
+    places = np.arange(block)
+    inputs = [np.ones(block), (-1.0) ** places]
+    weights, outputs = [row / block for row in inputs], list(inputs)
+    for frequency in range(1, block // 2):
+        cos, sin = (wave(2 * np.pi * frequency * places / block) for wave in (np.cos, np.sin))
+        inputs += [cos + sin, sin, cos]
+        weights += [2 / block * row for row in (cos, sin - cos, -sin - cos)]
+        outputs += [cos + sin, cos, sin]
+    return _diagonal(*(np.array(matrix).round(12) for matrix in (inputs, weights, np.transpose(outputs))))
 
 
 def _paired(structure: Structure, pairs: tuple[tuple[int, int], ...]) -> Basis:
@@ -49,13 +63,10 @@ def _paired(structure: Structure, pairs: tuple[tuple[int, int], ...]) -> Basis:
     return Basis(inputs, np.array(weights), inputs.T, tuple(products))
 
 
-_BUTTERFLY = np.array([[1, 1], [1, -1]])
-
 BASES = {
-    structures.DENSE: _hadamard(np.ones((1, 1))),
-    structures.CIRCULANT[2]: _hadamard(_BUTTERFLY),
+    **{structure: _hadamard(block) for block, structure in structures.XOR.items()},
     structures.CIRCULANT[4]: _circulant4(),
-    structures.BLOCK2_FRIENDLY_BLOCK4: _hadamard(np.kron(_BUTTERFLY, _BUTTERFLY)),
+    **{structures.CIRCULANT[block]: _circulant(block) for block in (8, 16)},
     structures.BLOCK4_FRIENDLY_BLOCK2: _paired(structures.BLOCK4_FRIENDLY_BLOCK2, ((0, 2), (1, 3))),
     structures.CIRCULANT2_QUADRANTS: _paired(structures.CIRCULANT2_QUADRANTS, ((0, 1), (2, 3))),
 }

@@ -22,7 +22,7 @@ _MIN_PRODUCTS_PER_FEATURE = 140
 
 def pays(structure: Structure, entries: int, features: int) -> bool:
     """Whether a layer is faster here than expanded. `features` counts the inputs and outputs of one use of it."""
-    return structure.block > 1 and structure in BASES and entries >= _MIN_PRODUCTS_PER_FEATURE * features
+    return structure.block > 1 and entries >= _MIN_PRODUCTS_PER_FEATURE * features
 
 
 def _mixing_kernel(name: str, matrix: np.ndarray) -> Kernel:

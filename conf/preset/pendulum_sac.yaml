@@ -1,0 +1,3 @@
+# @package _global_
+defaults:
+  - pendulum_td3

@@ -1,0 +1,2 @@
+# @package _global_
+# conf/learner/ has what a recipe changes in each algorithm.

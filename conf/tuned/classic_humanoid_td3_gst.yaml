@@ -1,0 +1,3 @@
+# @package _global_
+defaults:
+  - classic_halfcheetah_td3_gst

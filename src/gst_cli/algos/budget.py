@@ -1,0 +1,36 @@
+"""Refuse a run that cannot fit in this machine's memory, and name the key to change."""
+
+from collections.abc import Sequence
+
+from gst_cli import machine
+from gst_cli.compress.plan import Plan
+from gst_cli.errors import InputError
+from gst_cli.nets.description import Description
+
+
+class Budget:
+    def __init__(self) -> None:
+        self.limit, self.used = machine.memory_limit(), 0.0
+
+    def spend(self, size: float, setting: str, advice: str) -> None:
+        self.used += size
+        if self.used > self.limit:
+            sizes = f"needs {self.used / 1e9:,.1f} GB of memory, but there is {self.limit / 1e9:.1f} GB"
+            raise InputError(f"{setting} {sizes}; {advice}")
+
+    def spend_on_weights(
+        self, network: Description, plan: Plan, copies: float, hidden: Sequence[int], key: str = "algo.hidden_sizes"
+    ) -> None:
+        """`copies` counts gradients and moments too. A phase shift may loosen the tying, so the looser phase counts."""
+        stored = 0.0
+        for layer, structure in zip(network.layers, network.covered_by(plan), strict=True):
+            stored += layer.entries / (plan.shifts.get(structure, structure).sharing if structure else 1)
+        self.spend(4 * copies * stored, f"{key}={list(hidden)}", "choose narrower layers")
+
+    def spend_on_workers(self, actor: Description, plan: Plan, workers: int, hidden: Sequence[int]) -> None:
+        """Each has a copy that acts, the version that it received, and a message on its way."""
+        self.spend_on_weights(actor, plan, 2 * workers, hidden, f"workers={workers} with algo.hidden_sizes")
+
+    def spend_on_batch(self, network: Description, rows: int, setting: str, advice: str) -> None:
+        """The activations and their gradients."""
+        self.spend(8 * rows * network.activations, setting, advice)

@@ -1,0 +1,87 @@
+"""What the rest of the program needs to know of an algorithm, which each one's config says for itself.
+
+Nothing here or in an algorithm's own `config.py` imports PyTorch until a learner is asked for, so errors come quickly.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from gst_cli.compress.plan import Plan
+
+if TYPE_CHECKING:
+    from gst_cli.algos.base import Explorer, Learner
+    from gst_cli.algos.budget import Budget
+    from gst_cli.spaces import Spaces
+
+TaskKind = Literal["control", "images", "text"]
+
+
+@dataclass(frozen=True)
+class Context:
+    """The settings of a run, outside `algo`, that an algorithm depends on."""
+
+    env_id: str
+    steps: int
+    seed: int
+    workers: int
+    device: str
+    fast_path: bool
+    actor_plan: Plan
+    critic_plan: Plan
+
+
+class AlgoConfig:
+    name: str
+    task_kind: ClassVar[TaskKind]
+
+    @property
+    def title(self) -> str:
+        return self.name.upper()
+
+    @property
+    def idle_steps(self) -> int:
+        """Before the first update."""
+        return 0
+
+    def steps_per_update(self, workers: int) -> int:
+        """Of the policy."""
+        return 1
+
+    def rounds_ahead(self, blocking: bool) -> int:
+        """How far workers in processes of their own run ahead of the learner: enough to act through one update."""
+        return 0 if blocking else 1
+
+    def check(self, context: Context) -> None:
+        """Refuse what cannot work, whatever the task's spaces are."""
+
+    def notices(self, context: Context) -> Iterator[str]:
+        """Settings that are allowed but do less than they seem to."""
+        return iter(())
+
+
+class ActorConfig(AlgoConfig, abc.ABC):
+    """Of an algorithm whose policy is one of our own networks."""
+
+    @abc.abstractmethod
+    def check_fit(self, spaces: Spaces, context: Context, budget: Budget) -> None:
+        """Refuse spaces that it cannot train on, and spend the memory that it needs."""
+
+    @abc.abstractmethod
+    def learner(self, spaces: Spaces, context: Context) -> Learner: ...
+
+
+class ControlConfig(ActorConfig):
+    """Of an algorithm for Gymnasium tasks."""
+
+    task_kind: ClassVar[TaskKind] = "control"
+
+    @property
+    def envs_per_worker(self) -> int:
+        return 1
+
+    @abc.abstractmethod
+    def explorer(self, spaces: Spaces, context: Context, worker: int) -> Explorer: ...

@@ -1,0 +1,1 @@
+"""What TD3 and SAC share: replay, twin critics and exploration."""

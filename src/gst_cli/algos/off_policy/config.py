@@ -1,0 +1,88 @@
+"""The keys and facts that TD3 and SAC share. A default here is for a version 1 checkpoint, which lacks the key."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from gst_cli.algos.budget import Budget
+from gst_cli.algos.config import Context, ControlConfig
+from gst_cli.algos.off_policy import replay
+from gst_cli.errors import InputError
+from gst_cli.fields import NUMBER, STRICT, Amount, Count, Positive, Rate, Share, Whole, Widths, one_of
+from gst_cli.nets import catalogue
+from gst_cli.nets.description import Description
+from gst_cli.spaces import Spaces
+
+
+@dataclass(frozen=True, config=STRICT, kw_only=True)
+class OffPolicyConfig(ControlConfig):
+    network: Annotated[str, one_of(*catalogue.FOR_VECTORS)] = "mlp"
+    hidden_sizes: Widths
+    actor_hidden_sizes: Widths | None = None
+    bins: Annotated[int, Field(ge=1, le=4096), NUMBER] = 1
+    warmup_steps: Whole
+    batch_size: Count
+    buffer_size: Annotated[int, Field(ge=2), NUMBER]
+    gamma: Share
+    learning_rate: Positive
+    anneal_steps: Whole = 0
+    weight_decay: Amount
+    tau: Rate
+    policy_delay: Count
+    noise_hold_steps: Annotated[int, Field(ge=1, le=10_000), NUMBER] = 1
+    normalize_observations: bool
+
+    @property
+    def idle_steps(self) -> int:
+        return self.warmup_steps
+
+    @property
+    def outputs_per_action(self) -> int:
+        return 1
+
+    @property
+    def is_normalised(self) -> bool:
+        """Whether the networks have batch norm, and weights of a fixed length."""
+        return self.network == "residual"
+
+    def steps_per_update(self, workers: int) -> int:
+        return self.policy_delay
+
+    def actor(self, spaces: Spaces) -> Description:
+        usual = self.hidden_sizes[:2] if self.is_normalised else self.hidden_sizes
+        sizes = spaces.observation_size, self.actor_hidden_sizes or usual, self.outputs_per_action * spaces.action_size
+        return catalogue.FOR_VECTORS[self.network](*sizes)
+
+    def critic(self, spaces: Spaces) -> Description:
+        inputs = spaces.observation_size + spaces.action_size
+        return catalogue.FOR_VECTORS[self.network](inputs, self.hidden_sizes, self.bins)
+
+    def check(self, context: Context) -> None:
+        if self.buffer_size < 2 * context.workers:
+            raise InputError(f"algo.buffer_size={self.buffer_size} must be at least twice workers={context.workers}")
+
+    def notices(self, context: Context) -> Iterator[str]:
+        if context.steps <= self.warmup_steps:
+            yield f"steps={context.steps} ends within algo.warmup_steps={self.warmup_steps}, so nothing is learnt"
+
+    def check_fit(self, spaces: Spaces, context: Context, budget: Budget) -> None:
+        algo, task, advice = f"algo={self.name}", context.env_id, "use algo=ppo or a2c"
+        if spaces.discrete:
+            raise InputError(f"{algo} needs continuous actions, but {task} has discrete ones; {advice}")
+        if spaces.images:
+            raise InputError(f"{algo} has no convolutions for the images that {task} shows; {advice}")
+        actor, critic, copies = self.actor(spaces), self.critic(spaces), 5  # with a target, a gradient and two moments
+        budget.spend_on_weights(critic, context.critic_plan, 2 * copies, self.hidden_sizes)
+        own = (self.actor_hidden_sizes, "algo.actor_hidden_sizes") if self.actor_hidden_sizes else (self.hidden_sizes,)
+        budget.spend_on_weights(actor, context.actor_plan, copies, *own)
+        budget.spend_on_workers(actor, context.actor_plan, context.workers, self.hidden_sizes)
+        for network in (actor, critic, critic):
+            setting = f"algo.batch_size={self.batch_size}"
+            budget.spend_on_batch(
+                network, self.batch_size * (1 + self.is_normalised), setting, "choose a smaller batch"
+            )
+        row = replay.row_bytes(spaces)
+        advice = f"set algo.buffer_size to {max(int(budget.limit - budget.used) * 4 // 5 // row, 2)} or less"
+        budget.spend(self.buffer_size * row, f"algo.buffer_size={self.buffer_size}", advice)

@@ -1,0 +1,1 @@
+"""What A2C and PPO share."""

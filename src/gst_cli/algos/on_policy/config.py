@@ -1,0 +1,77 @@
+"""The keys and facts that A2C and PPO share."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from gst_cli.algos.base import Explorer
+from gst_cli.algos.budget import Budget
+from gst_cli.algos.config import Context, ControlConfig
+from gst_cli.algos.on_policy import rollout
+from gst_cli.envs import atari, control
+from gst_cli.fields import NUMBER, STRICT, Amount, Count, Positive, Share, Widths
+from gst_cli.nets import catalogue
+from gst_cli.nets.description import Description
+from gst_cli.spaces import Spaces
+
+
+@dataclass(frozen=True, config=STRICT)
+class OnPolicyConfig(ControlConfig):
+    hidden_sizes: Widths
+    envs: Annotated[int, Field(ge=1, le=4096), NUMBER]
+    rollout_steps: Count
+    gamma: Share
+    gae_lambda: Share
+    learning_rate: Positive
+    entropy_weight: Amount
+    value_weight: Amount
+    max_grad_norm: Positive
+    initial_log_std: Annotated[float, Field(ge=-10, le=10), NUMBER]
+    normalize_observations: bool
+    normalize_rewards: bool
+
+    @property
+    def envs_per_worker(self) -> int:
+        return self.envs
+
+    def steps_per_update(self, workers: int) -> int:
+        return self.rollout_steps * self.envs * workers
+
+    def rounds_ahead(self, blocking: bool) -> int:
+        return 0 if blocking else self.rollout_steps
+
+    def batch_rows(self, workers: int) -> int:
+        """Of one optimiser step."""
+        return self.steps_per_update(workers)
+
+    def network(self, spaces: Spaces, outputs: int) -> Description:
+        if spaces.images:
+            return catalogue.nature(spaces.observation_shape, self.hidden_sizes, outputs)
+        return catalogue.mlp(spaces.observation_size, self.hidden_sizes, outputs)
+
+    def notices(self, context: Context) -> Iterator[str]:
+        if context.steps < (rows := self.steps_per_update(context.workers)):
+            yield f"steps={context.steps} ends within the first rollout of {rows}, so nothing is learnt"
+        if self.normalize_rewards and atari.is_game(context.env_id):
+            yield f"these are not the usual settings for Atari, which env=breakout env.id={context.env_id} gives"
+
+    def check_fit(self, spaces: Spaces, context: Context, budget: Budget) -> None:
+        actor, workers = self.network(spaces, spaces.action_size), context.workers
+        networks = [(actor, context.actor_plan), (self.network(spaces, 1), context.critic_plan)][: 2 - spaces.images]
+        for network, plan in networks:
+            budget.spend_on_weights(network, plan, 4, self.hidden_sizes)
+        budget.spend_on_workers(actor, context.actor_plan, workers, self.hidden_sizes)
+        tasks = self.envs * workers * control.task_bytes(context.env_id)
+        budget.spend(tasks, f"algo.envs={self.envs} with workers={workers}", "choose fewer")
+        setting = f"algo.rollout_steps={self.rollout_steps} with algo.envs={self.envs}"
+        # The rollout, and two copies of it while a checkpoint is written.
+        budget.spend(3 * self.steps_per_update(workers) * rollout.row_bytes(spaces), setting, "choose fewer")
+        for network, _ in networks:
+            budget.spend_on_batch(network, self.batch_rows(workers), setting, "choose fewer")
+
+    def explorer(self, spaces: Spaces, context: Context, worker: int) -> Explorer:
+        from gst_cli.algos.on_policy.learner import Sampler
+
+        return Sampler(context.seed, worker)

@@ -1,0 +1,33 @@
+"""SAC's own keys."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from gst_cli.algos.base import Explorer, Learner
+from gst_cli.algos.config import Context
+from gst_cli.algos.off_policy.config import OffPolicyConfig
+from gst_cli.fields import NUMBER, STRICT, Positive
+from gst_cli.spaces import Spaces
+
+
+@dataclass(frozen=True, config=STRICT, kw_only=True)
+class SACConfig(OffPolicyConfig):
+    name: Literal["sac"]
+    initial_temperature: Positive
+    entropy_per_action: Annotated[float, Field(ge=-10, lt=0.69), NUMBER]  # a uniform action has log 2
+
+    @property
+    def outputs_per_action(self) -> int:
+        return 2
+
+    def learner(self, spaces: Spaces, context: Context) -> Learner:
+        from gst_cli.algos.sac.learner import SAC
+
+        return SAC(self, spaces, context)
+
+    def explorer(self, spaces: Spaces, context: Context, worker: int) -> Explorer:
+        from gst_cli.algos.sac.learner import SACExplorer
+
+        return SACExplorer(self, spaces, context, worker)

@@ -1,0 +1,54 @@
+"""The classifier's keys and facts."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic.dataclasses import dataclass
+
+from gst_cli.algos.base import Learner
+from gst_cli.algos.budget import Budget
+from gst_cli.algos.config import ActorConfig, Context, TaskKind
+from gst_cli.errors import InputError
+from gst_cli.fields import STRICT, Amount, Count, Counts, Fraction, Positive, one_of
+from gst_cli.nets import catalogue
+from gst_cli.nets.description import Description
+from gst_cli.spaces import Spaces
+
+
+@dataclass(frozen=True, config=STRICT)
+class SupervisedConfig(ActorConfig):
+    task_kind: ClassVar[TaskKind] = "images"
+
+    name: Literal["supervised"]
+    network: Annotated[str, one_of("resnet32", "alexnet")]
+    hidden_sizes: Counts
+    batch_size: Count
+    learning_rate: Positive
+    decay_steps: Counts
+    momentum: Fraction
+    weight_decay: Amount
+
+    @property
+    def title(self) -> str:
+        return self.network
+
+    def rounds_ahead(self, blocking: bool) -> int:
+        """Its batches need no weights."""
+        return 1
+
+    def classifier(self, spaces: Spaces) -> Description:
+        return catalogue.FOR_IMAGES[self.network](spaces.observation_shape, self.hidden_sizes, spaces.action_size)
+
+    def check(self, context: Context) -> None:
+        if self.network == "alexnet" and context.env_id != "imagenet":
+            raise InputError(f"algo.network=alexnet needs larger images than {context.env_id} has; use env=imagenet")
+
+    def check_fit(self, spaces: Spaces, context: Context, budget: Budget) -> None:
+        network = self.classifier(spaces)
+        budget.spend_on_weights(network, context.actor_plan, 8, self.hidden_sizes)
+        budget.spend_on_workers(network, context.actor_plan, context.workers, self.hidden_sizes)
+        budget.spend_on_batch(network, self.batch_size, f"algo.batch_size={self.batch_size}", "choose a smaller batch")
+
+    def learner(self, spaces: Spaces, context: Context) -> Learner:
+        from gst_cli.algos.supervised.learner import Supervised
+
+        return Supervised(self, spaces, context)

@@ -1,0 +1,34 @@
+"""TD3's own keys."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from gst_cli.algos.base import Explorer, Learner
+from gst_cli.algos.config import Context
+from gst_cli.algos.off_policy.config import OffPolicyConfig
+from gst_cli.fields import NUMBER, STRICT, Amount
+from gst_cli.spaces import Spaces
+
+
+@dataclass(frozen=True, config=STRICT, kw_only=True)
+class TD3Config(OffPolicyConfig):
+    name: Literal["td3"]
+    exploration_noise: Amount
+    target_noise: Amount
+    target_noise_clip: Amount
+    target_actor: bool = True
+    actor_noise: Amount = 0.0
+    actor_critics: Annotated[int, Field(ge=1, le=2), NUMBER] = 1
+    saturation_penalty: Amount = 0.0
+
+    def learner(self, spaces: Spaces, context: Context) -> Learner:
+        from gst_cli.algos.td3.learner import TD3
+
+        return TD3(self, spaces, context)
+
+    def explorer(self, spaces: Spaces, context: Context, worker: int) -> Explorer:
+        from gst_cli.algos.td3.learner import TD3Explorer
+
+        return TD3Explorer(self, spaces, context, worker)

@@ -1,0 +1,1 @@
+"""A network's description, and the networks that are built from one."""

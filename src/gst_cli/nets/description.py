@@ -1,0 +1,276 @@
+"""What a network is: a list of operations, which can be written as JSON. It needs no PyTorch.
+
+Building, the fast path, sync, the policy file, sizing and export all read this. An operation's place in the list names
+its weights, as in `2.0.values`. Shapes are of one example: (features,) or (channels, height, width).
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from gst_cli.compress.plan import Plan
+from gst_cli.compress.structures import Structure
+from gst_cli.spaces import image_axes
+
+Shape = tuple[int, ...]
+NORM_EPSILON = 1e-5
+
+
+class _Operation:
+    rank: int | None = None  # of the shapes that it takes, if it is particular
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+
+def _slide(sides: Shape, kernel: int, stride: int, padding: int) -> Shape:
+    return tuple((side + 2 * padding - kernel) // stride + 1 for side in sides)
+
+
+@dataclass(frozen=True)
+class Linear(_Operation):
+    outputs: PositiveInt
+    relu: bool = False
+    bias: bool = True
+    gain: PositiveFloat | None = None  # of normal first weights; without it they are drawn as nn.Linear's are
+    structure: str = "dense"
+    op: Literal["linear"] = "linear"
+    rank = 1
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (self.outputs,)
+
+    def entries(self, shape: Shape) -> int:
+        return shape[0] * self.outputs
+
+
+@dataclass(frozen=True)
+class Conv(_Operation):
+    outputs: PositiveInt
+    kernel: PositiveInt
+    stride: PositiveInt = 1
+    padding: NonNegativeInt = 0
+    bias: bool = True
+    gain: PositiveFloat | None = None
+    structure: str = "dense"
+    op: Literal["conv"] = "conv"
+    rank = 3
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (self.outputs, *_slide(shape[1:], self.kernel, self.stride, self.padding))
+
+    def entries(self, shape: Shape) -> int:
+        return shape[0] * self.outputs * self.kernel**2
+
+
+@dataclass(frozen=True)
+class BatchNorm(_Operation):
+    """Of a vector's features, with a learnt gain and bias for each."""
+
+    relu: bool = False
+    op: Literal["batch_norm"] = "batch_norm"
+    rank = 1
+
+
+@dataclass(frozen=True)
+class ChannelNorm(_Operation):
+    """Batch norm of an image's channels."""
+
+    op: Literal["channel_norm"] = "channel_norm"
+    rank = 3
+
+
+@dataclass(frozen=True)
+class RMSNorm(_Operation):
+    """Layer norm without the centring: each example is divided by its root mean square, then given learnt gains."""
+
+    op: Literal["rms_norm"] = "rms_norm"
+    rank = 1
+
+
+@dataclass(frozen=True)
+class ReLU(_Operation):
+    op: Literal["relu"] = "relu"
+
+
+@dataclass(frozen=True)
+class Dropout(_Operation):
+    """Of half the features."""
+
+    op: Literal["dropout"] = "dropout"
+
+
+@dataclass(frozen=True)
+class MaxPool(_Operation):
+    kernel: PositiveInt
+    stride: PositiveInt
+    op: Literal["max_pool"] = "max_pool"
+    rank = 3
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (shape[0], *_slide(shape[1:], self.kernel, self.stride, 0))
+
+
+@dataclass(frozen=True)
+class AveragePool(_Operation):
+    """Of the whole image."""
+
+    op: Literal["average_pool"] = "average_pool"
+    rank = 3
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return shape[0], 1, 1
+
+
+@dataclass(frozen=True)
+class Flatten(_Operation):
+    """In the order height, width, channel, which is the order in memory."""
+
+    op: Literal["flatten"] = "flatten"
+    rank = 3
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (math.prod(shape),)
+
+
+@dataclass(frozen=True)
+class Residual(_Operation):
+    """x + operations(x), for images followed by a ReLU.
+
+    Where the operations halve an image and add channels, x is subsampled and padded with zeros.
+    """
+
+    operations: Annotated[tuple["Plain", ...], Field(min_length=1, max_length=64)]
+    op: Literal["residual"] = "residual"
+
+    def output_shape(self, shape: Shape) -> Shape:
+        *_, last = walk(self.operations, shape)
+        widened = len(shape) == 3 and last.outputs[0] > shape[0] and last.outputs[1:] == _slide(shape[1:], 1, 2, 0)
+        if last.outputs != shape and not widened:
+            raise ValueError(f"a residual block cannot add shape {last.outputs} to {shape}")
+        return last.outputs
+
+
+Plain = Annotated[
+    Linear | Conv | BatchNorm | ChannelNorm | RMSNorm | ReLU | Dropout | MaxPool | AveragePool | Flatten,
+    Field(discriminator="op"),
+]
+Operation = Annotated[Plain | Residual, Field(discriminator="op")]
+_HAVE_KERNELS = (Linear, BatchNorm, RMSNorm)
+
+
+class Place(NamedTuple):
+    name: str
+    operation: Operation
+    inputs: Shape
+    outputs: Shape
+
+    @property
+    def inner(self) -> Iterator["Place"]:
+        """A residual block's own operations."""
+        return walk(getattr(self.operation, "operations", ()), self.inputs, f"{self.name}.")
+
+
+def walk(operations: Iterable[Operation], shape: Shape, prefix: str = "") -> Iterator[Place]:
+    for number, operation in enumerate(operations):
+        if operation.rank not in (None, len(shape)):
+            raise ValueError(f"{operation.op} cannot take shape {shape}")
+        if min(following := operation.output_shape(shape)) < 1:
+            raise ValueError(f"the images are too small for the network, whose {operation.op} gets shape {shape}")
+        yield Place(f"{prefix}{number}", operation, shape, following)
+        shape = following
+
+
+class Layer(NamedTuple):
+    """The size of a linear layer or a convolution, were it dense."""
+
+    entries: int
+    biases: int
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Images come as bytes. Each channel is scaled to [0, 1] and standardised; one number serves every channel."""
+
+    mean: Annotated[tuple[float, ...], Field(min_length=1, max_length=16)] = (0.0,)
+    deviation: Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=16)] = (1.0,)
+
+
+@dataclass(frozen=True)
+class Description:
+    input_shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=3)]  # as the task gives it
+    operations: Annotated[tuple[Operation, ...], Field(min_length=1, max_length=1024)]
+    pixels: Pixels | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.input_shape) != (3 if self.pixels else 1):
+            raise ValueError(f"the network cannot take inputs of shape {self.input_shape}")
+        first, *_ = places = list(self.places)
+        if self.pixels and {len(self.pixels.mean), len(self.pixels.deviation)} not in ({1}, {first.inputs[0]}):
+            raise ValueError(f"the network takes colour images, not ones of shape {self.input_shape}")
+        if not isinstance(places[-1].operation, Linear):
+            raise ValueError("the network does not end in a linear layer")
+        if not self.pixels and not all(isinstance(leaf.operation, _HAVE_KERNELS) for leaf in self.leaves):
+            raise ValueError("a network for vectors takes only linear layers, norms and residual blocks of those")
+        if self.pixels and any(isinstance(p.operation, Residual) and len(p.inputs) == 1 for p in places):
+            raise ValueError("a network for images takes residual blocks only before it is flattened")
+
+    @property
+    def places(self) -> Iterator[Place]:
+        shape = self.input_shape
+        return walk(self.operations, tuple(shape[axis] for axis in image_axes(shape)) if self.pixels else shape)
+
+    @property
+    def leaves(self) -> list[Place]:
+        """With each residual block opened."""
+        return [leaf for place in self.places for leaf in list(place.inner) or [place]]
+
+    @property
+    def input_size(self) -> int:
+        return math.prod(self.input_shape)
+
+    @property
+    def output_size(self) -> int:
+        return self.leaves[-1].outputs[0]
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [
+            Layer(operation.entries(inputs), operation.bias * operation.outputs)
+            for _, operation, inputs, _ in self.leaves
+            if isinstance(operation, Linear | Conv)
+        ]
+
+    @property
+    def activations(self) -> int:
+        """The numbers that one example leaves behind for the backward pass."""
+        return self.input_size + sum(math.prod(leaf.outputs) for leaf in self.leaves)
+
+    def covered_by(self, plan: Plan) -> list[Structure | None]:
+        """Each layer's first structure, or None if it is spared."""
+        return plan.choose([layer.entries + layer.biases for layer in self.layers])
+
+    def with_structures(self, names: Sequence[str]) -> "Description":
+        """One for each of `layers`."""
+        if len(names) != len(self.layers):
+            raise ValueError(f"the network has {len(self.layers)} layers, but {len(names)} structures are given")
+        left = iter(names)
+
+        def renamed(operation: Operation) -> Operation:
+            if isinstance(operation, Residual):
+                return replace(operation, operations=tuple(map(renamed, operation.operations)))  # type: ignore[arg-type]
+            return replace(operation, structure=next(left)) if isinstance(operation, Linear | Conv) else operation
+
+        return replace(self, operations=tuple(map(renamed, self.operations)))
+
+
+def plain(value: Any) -> Any:
+    """A description, or a dataclass that holds one, as JSON's own values. What is at its default is left out."""
+    if not dataclasses.is_dataclass(value):
+        return list(map(plain, value)) if isinstance(value, tuple) else value
+    given = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+    return {field.name: plain(own) for field, own in given if own != field.default or field.name == "op"}

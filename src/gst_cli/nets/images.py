@@ -1,0 +1,49 @@
+"""The parts of a network for images, which run under autograd."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gst_cli.compress.fast.pixels import channels_last
+from gst_cli.nets.description import Pixels, Shape
+from gst_cli.spaces import image_axes
+
+
+class Residual(nn.Sequential):
+    def forward(self, images: Tensor) -> Tensor:
+        result = super().forward(images)
+        if result.shape != images.shape:
+            extra = result.shape[1] - images.shape[1]
+            images = functional.pad(images[:, :, ::2, ::2].movedim(1, -1), (0, extra)).movedim(-1, 1)
+        return (result + images).relu_()
+
+
+class Flatten(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return images.movedim(1, -1).flatten(1)
+
+
+class Dropout(nn.Module):
+    def __init__(self, generator: torch.Generator) -> None:
+        super().__init__()
+        self._generator = generator
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not self.training:
+            return features
+        return features * (2 * (torch.rand(features.shape, generator=self._generator) < 0.5)).to(features)
+
+
+def standardised(rows: np.ndarray, shape: Shape, pixels: Pixels, like: Tensor, fast_path: bool) -> Tensor:
+    """Flat pixels from 0 to 255 as channels-last images, on the device and in the type of `like`."""
+    rows, axes = np.require(rows, requirements=("C", "W")), image_axes(shape)
+    if fast_path and like.is_cpu and rows.dtype == np.uint8 and axes[0] == 0 and pixels == Pixels():
+        channels, *sides = shape  # stacked frames, which PyTorch is slow to transpose
+        return torch.from_numpy(channels_last(rows, channels)).view(-1, *sides, channels).movedim(-1, 1).to(like)
+    images = torch.from_numpy(rows).to(like.device).view(-1, *shape).permute(0, *(axis + 1 for axis in axes))
+    images = images.to(like.dtype, memory_format=torch.channels_last, copy=True)
+    if pixels == Pixels():
+        return images.mul_(1 / 255)
+    shift, scale = 255 * like.new_tensor([pixels.mean, pixels.deviation])[..., None, None]
+    return images.sub_(shift).div_(scale)
