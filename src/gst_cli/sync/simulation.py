@@ -7,6 +7,7 @@ began. The next begins when that one is acknowledged or times out, so a slow lin
 import dataclasses
 import heapq
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +33,10 @@ class _Peer:
     awaited: int = NO_VERSION
     deadline: float = math.inf  # of the delivery under way, if there is one
     attempts: int = 0  # since the last sign of progress
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.deadline < math.inf
 
 
 @dataclass
@@ -60,6 +65,12 @@ class Simulation:
         self._peers = [_Peer() for _ in range(workers)]
         self._links = [(Link(link, generator), Link(link, generator)) for _ in range(workers)]  # down, up
         self._in_flight: list[tuple[float, int, int, bool, bytes]] = []  # arrival, serial, worker, upwards, message
+        self._index_peers()
+
+    def _index_peers(self) -> None:
+        """So that an event costs no search through all of them."""
+        self._holders = Counter(peer.acknowledged for peer in self._peers)  # of each version that any holds
+        self._deadlines = sorted((peer.deadline, worker) for worker, peer in enumerate(self._peers) if peer.is_awaited)
 
     @property
     def utilisation(self) -> float:
@@ -82,23 +93,29 @@ class Simulation:
         """Time passes until every receiver has acknowledged the current version."""
         began = self.totals.now
         self._start_deliveries()
-        while any(peer.acknowledged < self.publisher.version for peer in self._peers):
+        while self._holders[self.publisher.version] < len(self._peers):
             self._handle_next_event(math.inf)
         self.totals.waited += self.totals.now - began
 
     def _start_deliveries(self) -> None:
-        for worker, peer in enumerate(self._peers):
-            if peer.deadline < math.inf or peer.acknowledged == self.publisher.version:
-                continue
-            if peer.attempts >= self._max_attempts:
-                raise LinkDownError(f"worker {worker} answered none of {peer.attempts} deliveries")
-            updates = self.publisher.updates_since(peer.acknowledged)
-            for update in updates:
-                self._send(worker, update, upwards=False)
-            answers = self._settings.sending_seconds(2 * len(updates) * _ACKNOWLEDGEMENT_BYTES)
-            peer.deadline = self._links[worker][0].free_at + 3e-3 * self._settings.latency_ms + answers + TICK
-            self.totals.deliveries += peer.awaited != self.publisher.version
-            peer.awaited, peer.attempts = self.publisher.version, peer.attempts + 1
+        if self._holders[self.publisher.version] < len(self._peers):
+            for worker in range(len(self._peers)):
+                self._start_delivery(worker)
+
+    def _start_delivery(self, worker: int) -> None:
+        peer = self._peers[worker]
+        if peer.is_awaited or peer.acknowledged == self.publisher.version:
+            return
+        if peer.attempts >= self._max_attempts:
+            raise LinkDownError(f"worker {worker} answered none of {peer.attempts} deliveries")
+        updates = self.publisher.updates_since(peer.acknowledged)
+        for update in updates:
+            self._send(worker, update, upwards=False)
+        answers = self._settings.sending_seconds(2 * len(updates) * _ACKNOWLEDGEMENT_BYTES)
+        peer.deadline = self._links[worker][0].free_at + 3e-3 * self._settings.latency_ms + answers + TICK
+        heapq.heappush(self._deadlines, (peer.deadline, worker))
+        self.totals.deliveries += peer.awaited != self.publisher.version
+        peer.awaited, peer.attempts = self.publisher.version, peer.attempts + 1
 
     def _send(self, worker: int, message: bytes, *, upwards: bool) -> None:
         self.totals.bytes_sent += len(message)
@@ -106,12 +123,17 @@ class Simulation:
         for arrival, data in self._links[worker][upwards].send(message, self.totals.now):
             heapq.heappush(self._in_flight, (arrival, self.totals.messages, worker, upwards, data))
 
+    def _next_deadline(self) -> float:
+        """That of an answered delivery stays in the heap until it comes first."""
+        while self._deadlines and self._peers[self._deadlines[0][1]].deadline != self._deadlines[0][0]:
+            heapq.heappop(self._deadlines)
+        return self._deadlines[0][0] if self._deadlines else math.inf
+
     def _handle_next_event(self, until: float) -> bool:
-        impatient = min(self._peers, key=lambda peer: peer.deadline)
-        arrival = self._in_flight[0][0] if self._in_flight else math.inf
-        if min(arrival, impatient.deadline) > until:
+        arrival, deadline = self._in_flight[0][0] if self._in_flight else math.inf, self._next_deadline()
+        if min(arrival, deadline) > until:
             return False
-        if arrival <= impatient.deadline:
+        if arrival <= deadline:
             self.totals.now, _, worker, upwards, message = heapq.heappop(self._in_flight)
             try:
                 if upwards:
@@ -123,19 +145,25 @@ class Simulation:
             except PatchError:
                 self.totals.rejected += 1
         else:
-            self.totals.now, impatient.deadline = impatient.deadline, math.inf
+            self.totals.now, worker = heapq.heappop(self._deadlines)
+            self._peers[worker].deadline = math.inf
             self.totals.timeouts += 1
-        self._start_deliveries()
+        self._start_delivery(worker)
         return True
 
     def _note(self, peer: _Peer, version: int) -> None:
+        before = peer.acknowledged
         if version > peer.acknowledged:
             peer.acknowledged, peer.attempts = version, 0
         elif version == NO_VERSION:
             peer.acknowledged = NO_VERSION
         if peer.acknowledged >= peer.awaited:
             peer.deadline = math.inf
-        self.publisher.forget_through(min(other.acknowledged for other in self._peers))
+        self._holders[peer.acknowledged] += 1
+        self._holders[before] -= 1
+        if not self._holders[before]:
+            del self._holders[before]
+        self.publisher.forget_through(min(self._holders))
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -155,6 +183,7 @@ class Simulation:
         for (down, up), times in zip(self._links, state["free_at"], strict=True):
             down.free_at, up.free_at = times
         self._peers = [_Peer(**peer) for peer in state["peers"]]
+        self._index_peers()
         self._in_flight = [tuple(event) for event in state["in_flight"]]
         self.totals = Totals(**state["totals"])
         self._generator.bit_generator.state = state["generator"]
