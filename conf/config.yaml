@@ -65,6 +65,7 @@ sync:
 
 eval:
   episodes: 10
+  sample: null
   every_steps: 10_000
 
 log:

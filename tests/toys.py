@@ -118,6 +118,22 @@ class Unbounded(Counter):
     action_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 
 
+class Odd(Constant):
+    """Pays `slope` times its steps so far, and `prize` when it terminates. It has no time limit."""
+
+    def __init__(self, terminate_at=None, slope=0, prize=0, shows=None, at=None, bound=6):
+        super().__init__(terminate_at)
+        self.slope, self.prize, self.shows, self.at = slope, prize, shows, at
+        self.action_space = spaces.Box(-bound, bound, (1,), np.float32)
+
+    def step(self, action):
+        Counter.step(self, action)
+        ended = self.state[1] == self.terminate_at
+        observation = np.array([0, float(self.shows) if self.total_steps == self.at else 0])
+        return observation, self.slope * self.total_steps + self.prize * ended, ended, False, {}
+
+
+gymnasium.register("Odd-v0", Odd, disable_env_checker=True)
 for task in (Counter, Constant, Nested, Drifting, Fragile, Doors, Lamps, Dimmers, Switches, Unbounded):
     gymnasium.register(f"{task.__name__}-v0", task, max_episode_steps=5, disable_env_checker=True)
 gymnasium.register("Endless-v0", Counter, disable_env_checker=True)

@@ -15,6 +15,7 @@ class Source(enum.IntEnum):
     EVALUATION = 4
     UPDATE = 5
     LINK = 6
+    EVALUATED_ACTIONS = 7
 
 
 def generator(seed: int, source: Source, worker: int = 0) -> np.random.Generator:

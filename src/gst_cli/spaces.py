@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_LARGEST = float(np.finfo(np.float32).max)
 MIN_IMAGE_SIDE = 36  # the least that the Nature CNN takes
 
 
@@ -17,6 +18,16 @@ def image_axes(shape: Sequence[int]) -> tuple[int, int, int]:
 
 def is_image(shape: Sequence[int], dtype: np.dtype | None) -> bool:
     return dtype == np.uint8 and len(shape) == 3 and min(shape[a] for a in image_axes(shape)[1:]) >= MIN_IMAGE_SIDE
+
+
+def flaw(observation: np.ndarray, reward: float = 0.0) -> str | None:
+    """Names the first of a task's numbers that is not finite as a float32."""
+    if not abs(reward) <= _LARGEST:
+        return f"the reward is {reward}"
+    if observation.dtype == np.uint8 or (finite := np.isfinite(observation)).all():
+        return None
+    place = np.unravel_index(finite.argmin(), finite.shape)
+    return f"observation{list(map(int, place))} is {observation[place]}"
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,7 @@ class Spaces:
 
     @functools.cached_property
     def _centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
-        return (self.high + self.low) / 2, (self.high - self.low) / 2
+        return self.high / 2 + self.low / 2, self.high / 2 - self.low / 2  # halved first, or a short type may overflow
 
     def to_bounds(self, unit: np.ndarray) -> np.ndarray:
         """[…, action size] → […, *action shape], in the task's bounds and dtype. A choice has no axis."""

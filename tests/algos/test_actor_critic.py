@@ -180,8 +180,8 @@ def test_pulse_trains_as_a_full_sync_does(tmp_path, words):
 
 
 @pytest.mark.parametrize("algo", ["a2c", "ppo"])
-def test_nan_stops_the_run_at_its_update(tmp_path, algo):
-    with pytest.raises(RunError, match="is nan at step 48"):
+def test_nan_stops_the_run_at_its_step(tmp_path, algo):
+    with pytest.raises(RunError, match="the reward is nan at step 31"):
         train(tmp_path, f"algo={algo}", *toy("Counter"), "+env.kwargs.nan_after=10")
 
 

@@ -116,8 +116,8 @@ def test_evaluation_of_an_endless_task_ends(tmp_path):
 
 
 def test_nan_loss_stops_the_run_and_names_the_step(tmp_path):
-    with pytest.raises(RunError, match=r"critic_loss is nan at step 2\d\d") as error:
-        train(tmp_path, *toy("Counter"), "+env.kwargs.nan_after=200")
+    with pytest.raises(RunError, match=r"critic_loss is (nan|inf) at step 1\d\d") as error:
+        train(tmp_path, "algo.learning_rate=1e30", "sync=none")
     result = summary(tmp_path)
     assert (result["status"], result["error"]) == ("failed", str(error.value))
     assert f"step {result['steps']}" in result["error"]

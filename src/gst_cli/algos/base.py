@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gst_cli import spaces
+
 if TYPE_CHECKING:  # the config check sizes a replay buffer, and must not wait for PyTorch
     from torch import Tensor
 
@@ -34,6 +36,10 @@ class Experience(Protocol):
     def nbytes(self) -> int:
         """What a worker would send of it."""
 
+    @property
+    def flaw(self) -> str | None:
+        """A number in it that nothing can be learnt from."""
+
 
 class Transition(NamedTuple):
     observation: np.ndarray
@@ -54,6 +60,11 @@ class Transition(NamedTuple):
         """Each observation is sent once, with a byte of flags and 4 bytes for each reward and probability."""
         numbers = 1 if self.log_prob is None else 3
         return self.next_observation.nbytes * (1 + self.starts_episode) + self.action.nbytes + 1 + 4 * numbers
+
+    @property
+    def flaw(self) -> str | None:
+        first = spaces.flaw(self.observation) if self.starts_episode else None
+        return first or spaces.flaw(self.next_observation, self.reward)
 
 
 class Stateful(Protocol):

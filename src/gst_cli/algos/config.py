@@ -37,6 +37,7 @@ class Context:
 class AlgoConfig:
     name: str
     task_kind: ClassVar[TaskKind]
+    is_stochastic: ClassVar[bool] = False  # whether evaluation can sample its policy
 
     @property
     def title(self) -> str:

@@ -10,6 +10,7 @@ class Score:
 
     mean: float
     count: int
+    provisional: bool = False  # of another kind than the results to come, and so not to be compared with them
 
 
 class Schedule(Protocol):
@@ -34,12 +35,17 @@ class RewardSchedule:
     best: float | None = None
     results_seen: int = 0
     raises: int = 0
+    provisional: bool = False  # the best
 
     def checks_at(self, step: int) -> bool:
         return step >= self.start_step and (step - self.start_step) % self.every_steps == 0
 
     def decide(self, step: int, score: Score) -> float | None:
-        if not self.checks_at(step) or score.count == self.results_seen:
+        if not self.checks_at(step):
+            return None
+        if self.provisional != score.provisional:
+            self.best, self.results_seen, self.provisional = None, 0, score.provisional
+        if score.count == self.results_seen:
             return None
         self.results_seen = score.count
         if self.best is None:
@@ -51,10 +57,16 @@ class RewardSchedule:
         return min(self.raises * self.increment, self.max_sparsity)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "results_seen": self.results_seen, "raises": self.raises}
+        return {
+            "best": self.best,
+            "results_seen": self.results_seen,
+            "raises": self.raises,
+            "provisional": self.provisional,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.best, self.results_seen, self.raises = state["best"], state["results_seen"], state["raises"]
+        self.provisional = state.get("provisional", False)
 
 
 @dataclass(frozen=True)

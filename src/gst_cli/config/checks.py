@@ -93,6 +93,8 @@ def parse(values: Mapping[str, Any]) -> Config:
     config.algo.check(config.context)
     if config.algo.task_kind == "text" and gst.method != "dense":
         raise InputError(f"gst={gst.method} cannot compress a language model's layers; use gst=dense")
+    if config.eval.sample and not config.algo.is_stochastic:
+        raise InputError(f"eval.sample=true needs a policy that samples, which algo={config.algo.name} does not train")
     if config.runtime == "ray" and config.sync.mode == "none" and config.algo.task_kind != "images":
         raise InputError("runtime=ray needs a sync, since its workers cannot see the learner's weights; use sync=pulse")
     if config.sync.mode == "adaptive" and config.sync.link.mbit_per_s is None:

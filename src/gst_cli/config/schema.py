@@ -170,6 +170,7 @@ class SyncConfig:
 class EvalConfig:
     episodes: Count
     every_steps: Whole
+    sample: bool | None = None
 
 
 @dataclass(frozen=True, config=STRICT)

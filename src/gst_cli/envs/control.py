@@ -13,6 +13,8 @@ from gst_cli.envs import atari, football, signals
 from gst_cli.errors import InputError
 from gst_cli.spaces import Spaces, is_image
 
+_NO_BOUND = 1e19  # tasks give the largest float where they mean none; from here on, a square overflows float32
+
 
 class Outcome(NamedTuple):
     observation: np.ndarray
@@ -62,7 +64,7 @@ def _spaces(env_id: str, env: gymnasium.Env) -> Spaces:
         return Spaces.of_choices(shape, int(actions.n), int(actions.start), images)
     if not isinstance(actions, gymnasium.spaces.Box) or not np.issubdtype(actions.low.dtype, np.floating):
         raise InputError(f"{env_id} has the actions {actions}; wrap it to take a Discrete choice or a Box of floats")
-    if not actions.is_bounded():
+    if not np.all(np.abs([actions.low, actions.high], dtype=float) < _NO_BOUND):
         raise InputError(f"training needs bounded actions, but {env_id} has {actions}; give the task finite bounds")
     return Spaces(shape, actions.low, actions.high, images)
 

@@ -17,7 +17,7 @@ from gst_cli.files import DamagedFileError
 from gst_cli.nets.description import plain
 from gst_cli.policy import container, packing, version1
 from gst_cli.policy.actor import Actor, Architecture, is_statistic
-from gst_cli.spaces import Spaces
+from gst_cli.spaces import Spaces, flaw
 
 FILE_NAME = "policy.gst"
 FORMAT_VERSION = 2
@@ -34,6 +34,8 @@ class Origin(BaseModel):
     seed: Annotated[int, Field(ge=0)]
     eval_episodes: PositiveInt
     classes: tuple[str, ...] = ()  # a classifier's, in the order of its outputs
+    eval_sample: bool | None = None  # None: as is the task's custom
+    longest_episode: Annotated[int, Field(ge=0)] = 0  # that ended in training, on a task with no time limit
 
 
 class _Description(BaseModel):
@@ -55,6 +57,8 @@ class Policy:
         if isinstance(observation, Mapping):
             raise InputError("the policy takes an array; make one with gymnasium.spaces.flatten(space, observation)")
         observation, shape = np.asarray(observation, np.float32), self.spaces.observation_shape
+        if problem := flaw(observation):
+            raise InputError(f"the policy takes finite numbers, but {problem}")
         if observation.shape == shape:
             return self.spaces.to_bounds(self.actor.act(observation.reshape(1, self._size))[0])
         if observation.ndim == 0 or observation.shape[1:] != shape:

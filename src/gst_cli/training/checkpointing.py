@@ -44,5 +44,5 @@ class Checkpointing:
         if self._store.step != progress.step:
             self._require_finite(progress.step)
             self._store.save(progress.step, dataclasses.asdict(self._experiment.config))
-        write_atomically(self._policy_path, self._experiment.setup.encode_policy(progress.step))
+        write_atomically(self._policy_path, self._experiment.setup.encode_policy(progress))
         progress.checkpoint_seconds += time.perf_counter() - started

@@ -11,9 +11,9 @@ from gst_cli.errors import notify
 from gst_cli.images.data import ImageData
 from gst_cli.policy import file as policy_file
 from gst_cli.spaces import Spaces
-from gst_cli.training.evaluation import accuracy
+from gst_cli.training.evaluation import Scores, accuracy
 from gst_cli.training.progress import Progress
-from gst_cli.training.setup import hire, policy_bytes
+from gst_cli.training.setup import hire, origin, policy_bytes
 from gst_cli.training.workers import ActingCopy
 
 
@@ -53,6 +53,7 @@ class TrainingAccuracy:
 
 class ClassifierSetup:
     policy_name = policy_file.FILE_NAME
+    is_open_ended = False
 
     def __init__(self, config: Config) -> None:
         assert isinstance(config.algo, SupervisedConfig)
@@ -63,11 +64,13 @@ class ClassifierSetup:
         build = functools.partial(Loader, data=data if config.runtime == "local" else None)
         self.workers = hire(config, build, Examples, ActingCopy(config.fast_path))
 
-    def evaluate(self) -> list[float]:
-        return [accuracy(self.workers.members[0].actor, self._data, self._config.eval.episodes)]
+    def evaluate(self, progress: Progress) -> Scores:
+        return Scores([accuracy(self.workers.members[0].actor, self._data, self._config.eval.episodes)])
 
-    def encode_policy(self, step: int) -> bytes:
-        return policy_bytes(self._config, self.workers.members[0].actor, self._spaces, step, self._data.classes)
+    def encode_policy(self, progress: Progress) -> bytes:
+        config, options = self._config, {"data_dir": self._config.env.data_dir}
+        source = origin(config, progress.step, env_options=options, classes=self._data.classes)
+        return policy_bytes(config, self.workers.members[0].actor, self._spaces, source)
 
     def close(self) -> None:
         """Nothing is open."""

@@ -5,7 +5,7 @@ from typing import Any
 from gst_cli.algos.base import Learner, Losses
 from gst_cli.compress import accounting
 from gst_cli.compress.compressor import Compressor
-from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Schedule
+from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Schedule, Score
 from gst_cli.config.schema import Config
 from gst_cli.training.progress import Progress
 
@@ -20,7 +20,9 @@ def _schedule(config: Config) -> Schedule | None:
 
 
 class Compression:
-    def __init__(self, config: Config, learner: Learner) -> None:
+    def __init__(self, config: Config, learner: Learner, *, open_ended: bool) -> None:
+        self._open_ended = open_ended
+        self._last_check = 0, 0.0  # its step, and the reward until then
         self._learner = learner
         self._compressor = Compressor(learner.trainees.values(), _schedule(config), config.gst.s_shift)
         self.changes = 0  # how often the networks have been pruned
@@ -44,9 +46,17 @@ class Compression:
     def after_update(self, progress: Progress, losses: Losses) -> None:
         self._nonzero_sum += self._nonzero * (progress.step - self._steps)
         self._steps = progress.step
-        if self._compressor.step(progress.step, progress.score):
+        if self._compressor.step(progress.step, self._score(progress)):
             self.changes += 1
             self._count()
+
+    def _score(self, progress: Progress) -> Score:
+        """Until an episode of a task with no time limit has ended, it is the reward per step since the last check."""
+        schedule = self._compressor.schedule
+        if progress.episodes or not (self._open_ended and schedule and schedule.checks_at(progress.step)):
+            return progress.score
+        (step, reward), self._last_check = self._last_check, (progress.step, progress.open_reward)
+        return Score((progress.open_reward - reward) / (progress.step - step), progress.step, provisional=True)
 
     def _count(self) -> None:
         """Only pruning makes or removes zeros, so the tensors are counted then and not at every step."""
@@ -69,9 +79,10 @@ class Compression:
             "compressor": self._compressor.state_dict(),
             "counters": [self.changes, self._steps, self._nonzero_sum, self._nonzero],
             "now": self._now,
+            "last_check": list(self._last_check),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._compressor.load_state_dict(state["compressor"])
         self.changes, self._steps, self._nonzero_sum, self._nonzero = state["counters"]
-        self._now = state["now"]
+        self._now, self._last_check = state["now"], tuple(state.get("last_check", (0, 0.0)))

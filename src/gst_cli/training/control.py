@@ -13,8 +13,9 @@ from gst_cli.envs.recording import RecordedTask
 from gst_cli.errors import notify
 from gst_cli.policy import file as policy_file
 from gst_cli.seeding import Source
-from gst_cli.training.evaluation import play
-from gst_cli.training.setup import hire, policy_bytes
+from gst_cli.training.evaluation import Scores, play
+from gst_cli.training.progress import Progress
+from gst_cli.training.setup import hire, origin, policy_bytes
 from gst_cli.training.workers import ActingCopy
 
 
@@ -87,14 +88,18 @@ class ControlSetup:
         self._config = config
         self._evaluation_task = ControlTask(config.env.id, config.env.options)
         self.spaces = self._evaluation_task.spaces
+        self.is_open_ended = self._evaluation_task.time_limit is None
         self.learner = config.algo.learner(self.spaces, config.context)
         self.workers = hire(config, ControlWorker, Transition, ActingCopy(config.fast_path))
 
-    def evaluate(self) -> list[float]:
-        return play(self.workers.members[0].actor, self._evaluation_task, self._config.eval.episodes, self._config.seed)
+    def _origin(self, progress: Progress) -> policy_file.Origin:
+        return origin(self._config, progress.step, longest_episode=progress.longest_episode * self.is_open_ended)
 
-    def encode_policy(self, step: int) -> bytes:
-        return policy_bytes(self._config, self.workers.members[0].actor, self.spaces, step)
+    def evaluate(self, progress: Progress) -> Scores:
+        return play(self.workers.members[0].actor, self._evaluation_task, self._origin(progress))
+
+    def encode_policy(self, progress: Progress) -> bytes:
+        return policy_bytes(self._config, self.workers.members[0].actor, self.spaces, self._origin(progress))
 
     def close(self) -> None:
         self._evaluation_task.close()

@@ -76,6 +76,8 @@ def show_summary(summary: dict[str, Any], directory: Path, *, classifies: bool) 
     }
     if summary["utilisation"] < 1 or summary["staleness"]:
         lines["link"] = f"utilisation {summary['utilisation']:.1%}, {summary['staleness']:.1f} versions stale"
+    if cut := summary["final_episodes_cut"]:
+        lines["cut"] = f"{cut} evaluation episodes had not ended by {summary['final_cut_at_steps']:,} steps"
     if summary["status"] == "interrupted":
         lines["go on with"] = shlex.join(["gst-run", f"resume={directory}"])
     say("", *(f"{name:<12}{text}" for name, text in lines.items()))

@@ -30,7 +30,7 @@ class Experiment:
         self.config = config
         self.setup = _SETUPS[algo.task_kind](config)
         self.learner, self.workers = self.setup.learner, self.setup.workers
-        self.compression = Compression(config, self.learner)
+        self.compression = Compression(config, self.learner, open_ended=self.setup.is_open_ended)
         self.syncing = Syncing(config, self.learner, self.workers, self.compression)
         self.drift = Drift(self.learner, acting_dtype(config.sync)) if algo.task_kind == "text" else None
         self.evaluation = Evaluation(config.eval, self.setup.evaluate)

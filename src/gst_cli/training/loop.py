@@ -19,6 +19,8 @@ def run(
 ) -> None:
     while progress.step < progress.total_steps and not stop():
         experience = workers.collect()
+        if flaw := experience.flaw:
+            raise RunError(f"{flaw} at step {progress.step + 1}; the task must give finite numbers that fit a float32")
         progress.advance(experience)
         losses = learner.update(experience)
         _require_finite(losses, progress.step)
@@ -29,7 +31,4 @@ def run(
 def _require_finite(losses: Losses, step: int) -> None:
     for name, loss in losses.items():
         if not math.isfinite(loss):
-            raise RunError(
-                f"{name} is {loss} at step {step}; check the task's observations and rewards, "
-                "or lower algo.learning_rate"
-            )
+            raise RunError(f"{name} is {loss} at step {step}; lower algo.learning_rate, or scale the task's rewards")

@@ -16,11 +16,13 @@ class Progress:
         self.total_steps = total_steps
         self.step = 0
         self.episodes = 0
+        self.longest_episode = 0  # of those that have ended, in steps
         self.checkpoint_seconds = 0.0
         self._warmup_steps = warmup_steps
         self._recent_returns: deque[float] = deque(maxlen=window_episodes)
         self.score = self._score()
         self._open_returns: dict[int, float] = {}
+        self._open_steps: dict[int, int] = {}
         self._started = time.perf_counter()
         self._training_seconds = 0.0
         self._last_tick = self._started
@@ -30,7 +32,10 @@ class Progress:
         self.step += 1
         so_far = 0 if experience.starts_episode else self._open_returns[experience.stream]
         self._open_returns[experience.stream] = so_far + experience.reward
+        steps = 1 if experience.starts_episode else self._open_steps.get(experience.stream, 0) + 1
+        self._open_steps[experience.stream] = steps
         if experience.terminated or experience.truncated:
+            self.longest_episode = max(self.longest_episode, steps)
             self.record(so_far + experience.reward)
 
     def record(self, result: float) -> None:
@@ -47,6 +52,11 @@ class Progress:
         """The mean return of the recent training episodes."""
         returns = self._recent_returns
         return Score(math.fsum(returns) / len(returns) if returns else math.nan, self.episodes)
+
+    @property
+    def open_reward(self) -> float:
+        """Of the latest episodes so far."""
+        return math.fsum(self._open_returns.values())
 
     @property
     def wall_seconds(self) -> float:
@@ -80,6 +90,8 @@ class Progress:
             "episodes": self.episodes,
             "recent_returns": list(self._recent_returns),
             "open_returns": [list(pair) for pair in self._open_returns.items()],
+            "open_steps": [list(pair) for pair in self._open_steps.items()],
+            "longest_episode": self.longest_episode,
             "wall_seconds": self.wall_seconds,
             "training_seconds": self._training_seconds,
             "checkpoint_seconds": self.checkpoint_seconds,
@@ -87,6 +99,7 @@ class Progress:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.episodes, self._open_returns = state["step"], state["episodes"], dict(state["open_returns"])
+        self._open_steps, self.longest_episode = dict(state.get("open_steps", ())), state.get("longest_episode", 0)
         self._recent_returns = deque(state["recent_returns"], self._recent_returns.maxlen)
         self.score = self._score()
         self._last_tick = time.perf_counter()

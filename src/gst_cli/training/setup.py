@@ -1,7 +1,7 @@
 """What a run needs from a kind of task and its algorithm."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
@@ -10,6 +10,8 @@ from gst_cli.config.schema import Config, SyncConfig
 from gst_cli.policy import file as policy_file
 from gst_cli.policy.actor import Actor
 from gst_cli.spaces import Spaces
+from gst_cli.training.evaluation import Scores
+from gst_cli.training.progress import Progress
 from gst_cli.training.remote import Build, RayWorkers
 from gst_cli.training.workers import ActingCopy, Workers
 
@@ -20,11 +22,12 @@ class Setup(Protocol):
     learner: Learner
     workers: Workers
     policy_name: str
+    is_open_ended: bool  # whether an episode may go on for ever
 
-    def evaluate(self) -> list[float]:
-        """The first worker's policy, without noise, on the same episodes every time."""
+    def evaluate(self, progress: Progress) -> Scores:
+        """The first worker's policy, on the same episodes every time."""
 
-    def encode_policy(self, step: int) -> bytes:
+    def encode_policy(self, progress: Progress) -> bytes:
         """The first worker's policy, as the file `policy_name`."""
 
     def close(self) -> None: ...
@@ -37,17 +40,13 @@ def hire(config: Config, build: Build, rebuild: Callable[..., Experience], copy:
     return Workers([build(config, number) for number in range(config.workers)], rebuild)
 
 
-def policy_bytes(config: Config, actor: Actor, spaces: Spaces, step: int, classes: tuple[str, ...] = ()) -> bytes:
-    """policy.gst, for a task or, given `classes`, a data set."""
-    env = config.env
-    origin = policy_file.Origin(
-        env_id=env.id,
-        env_options={"data_dir": env.data_dir} if classes else env.options,
-        step=step,
-        seed=config.seed,
-        eval_episodes=config.eval.episodes,
-        classes=classes,
-    )
+def origin(config: Config, step: int, **more: Any) -> policy_file.Origin:
+    env, evaluation = config.env, config.eval
+    usual = {"env_options": env.options, "eval_episodes": evaluation.episodes, "eval_sample": evaluation.sample}
+    return policy_file.Origin(env_id=env.id, step=step, seed=config.seed, **usual | more)
+
+
+def policy_bytes(config: Config, actor: Actor, spaces: Spaces, origin: policy_file.Origin) -> bytes:
     return policy_file.encode(policy_file.Policy(actor, spaces, origin), acting_dtype(config.sync))
 
 

@@ -18,6 +18,8 @@ from gst_cli.config.schema import Config
 from gst_cli.envs import arithmetic
 from gst_cli.envs.arithmetic import Problem
 from gst_cli.seeding import Source
+from gst_cli.training.evaluation import Scores
+from gst_cli.training.progress import Progress
 from gst_cli.training.remote import RayWorkers
 from gst_cli.training.setup import acting_dtype
 from gst_cli.training.workers import Workers
@@ -81,6 +83,7 @@ def _load_worker(config: Config, number: int) -> TextWorker:
 
 class TextSetup:
     policy_name = "policy.safetensors"
+    is_open_ended = False
 
     def __init__(self, config: Config) -> None:
         algo = config.algo
@@ -97,12 +100,13 @@ class TextSetup:
         if config.runtime == "ray":
             self.workers = RayWorkers(config, _load_worker, Samples, self._members[0])
 
-    def evaluate(self) -> list[float]:
+    def evaluate(self, progress: Progress) -> Scores:
         problems = arithmetic.draw(seeding.generator(self._config.seed, Source.EVALUATION), self._config.eval.episodes)
         batches = (problems[first : first + _EVALUATION_BATCH] for first in range(0, len(problems), _EVALUATION_BATCH))
-        return [reward for batch in batches for reward in self._members[0].attempt(batch, None).rewards.tolist()]
+        attempts = (self._members[0].attempt(batch, None) for batch in batches)
+        return Scores([reward for attempt in attempts for reward in attempt.rewards.tolist()])
 
-    def encode_policy(self, step: int) -> bytes:
+    def encode_policy(self, progress: Progress) -> bytes:
         dtype, parameters = acting_dtype(self._config.sync), self._members[0].actor.named_parameters()
         weights = {name: parameter.detach().to("cpu", dtype).contiguous() for name, parameter in parameters}
         return safetensors.torch.save(weights, {"format_version": str(FORMAT_VERSION)})

@@ -26,6 +26,10 @@ class Samples(NamedTuple):
     truncated: bool = False
 
     @property
+    def flaw(self) -> None:
+        return None
+
+    @property
     def reward(self) -> float:
         return float(self.rewards.mean())
 

@@ -1,7 +1,7 @@
 """The keys and facts that A2C and PPO share."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 from pydantic.dataclasses import dataclass
@@ -19,6 +19,8 @@ from gst_cli.spaces import Spaces
 
 @dataclass(frozen=True, config=STRICT)
 class OnPolicyConfig(ControlConfig):
+    is_stochastic: ClassVar[bool] = True
+
     hidden_sizes: Widths
     envs: Annotated[int, Field(ge=1, le=4096), NUMBER]
     rollout_steps: Count

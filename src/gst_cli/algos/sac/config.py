@@ -1,6 +1,6 @@
 """SAC's own keys."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 from pydantic.dataclasses import dataclass
@@ -14,6 +14,8 @@ from gst_cli.spaces import Spaces
 
 @dataclass(frozen=True, config=STRICT, kw_only=True)
 class SACConfig(OffPolicyConfig):
+    is_stochastic: ClassVar[bool] = True
+
     name: Literal["sac"]
     initial_temperature: Positive
     entropy_per_action: Annotated[float, Field(ge=-10, lt=0.69), NUMBER]  # a uniform action has log 2

@@ -1,7 +1,6 @@
 """SAC (Haarnoja et al., 2018): a squashed Gaussian policy, whose entropy earns a bonus at a learnt temperature."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,44 +8,13 @@ from torch import nn
 
 from gst_cli.algos.base import Losses
 from gst_cli.algos.config import Context
+from gst_cli.algos.distributions import Draw
 from gst_cli.algos.off_policy.exploration import NoisyExplorer
 from gst_cli.algos.off_policy.learner import OffPolicy
 from gst_cli.algos.sac.config import SACConfig
 from gst_cli.compress.optim import Adam
 from gst_cli.compress.trainee import Trainee
 from gst_cli.spaces import Spaces
-
-# The actor's outputs are the means, and then the log deviations, which a tanh keeps between −5 and 2.
-_LOG_STD_CENTRE, _LOG_STD_RADIUS = -1.5, 3.5
-_LOG_DENSITY = -0.5 * math.log(2 * math.pi) - 2 * math.log(2)
-
-
-class Draw(NamedTuple):
-    """action = tanh(u) for u = mean + deviation·noise. All are [batch, actions]."""
-
-    action: np.ndarray
-    u: np.ndarray
-    noise: np.ndarray
-    squashed: np.ndarray  # the log deviation, in units of its range
-    offset: np.ndarray  # deviation·noise
-
-    @classmethod
-    def of(cls, outputs: np.ndarray, noise: np.ndarray) -> "Draw":
-        mean, squashed = outputs[:, : noise.shape[1]], np.tanh(outputs[:, noise.shape[1] :])
-        offset = np.exp(_LOG_STD_CENTRE + _LOG_STD_RADIUS * squashed) * noise
-        return cls(np.tanh(mean + offset), mean + offset, noise, squashed, offset)
-
-    @property
-    def log_prob(self) -> np.ndarray:
-        """[batch, 1]. It uses log(1 − tanh²u) = 2·(log 2 − |u| − log(1 + e^(−2|u|))), which cannot overflow."""
-        size, log_std = np.abs(self.u), _LOG_STD_CENTRE + _LOG_STD_RADIUS * self.squashed
-        terms = _LOG_DENSITY - 0.5 * self.noise**2 - log_std + 2 * (size + np.log1p(np.exp(-2 * size)))
-        return terms.sum(axis=1, keepdims=True)
-
-    def pull_back(self, by_action: np.ndarray, by_log_prob: float) -> np.ndarray:
-        """To the actor's outputs, with the noise held."""
-        by_u = by_action * (1 - self.action**2) + 2 * by_log_prob * self.action
-        return np.hstack((by_u, (by_u * self.offset - by_log_prob) * _LOG_STD_RADIUS * (1 - self.squashed**2)))
 
 
 class SACExplorer(NoisyExplorer):

@@ -32,6 +32,10 @@ class Examples(NamedTuple):
     truncated: bool = False
 
     @property
+    def flaw(self) -> None:
+        return None
+
+    @property
     def nbytes(self) -> int:
         return self.pixels.nbytes + self.labels.nbytes
 
