@@ -1,6 +1,7 @@
 """Writing files so that they are whole or absent, and reading files that may be neither."""
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from gst_cli.errors import InputError
@@ -36,16 +37,38 @@ def rename_durably(source: Path, target: Path) -> None:
             os.close(folder)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    temporary = temporary_name(path)
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """None is replaced until all are on the disk, so a full one leaves the old set whole."""
     try:
-        with temporary.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        rename_durably(temporary, path)
+        for path, data in contents.items():
+            with temporary_name(path).open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+        for path in contents:
+            rename_durably(temporary_name(path), path)
     finally:
-        temporary.unlink(missing_ok=True)
+        for path in contents:
+            temporary_name(path).unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    write_together({path: data})
+
+
+def may_replace(path: Path, is_ours: Callable[[Path], bool]) -> bool:
+    return not os.path.lexists(path) or (path.is_file() and is_ours(path))
+
+
+def require_ours(path: Path, is_ours: Callable[[Path], bool], advice: str = "move it away") -> None:
+    """Before anything is written to a name that the user may have given to a file of their own."""
+    if not may_replace(path, is_ours):
+        raise InputError(f"{path} would be overwritten, and it is not as gst-run wrote it; {advice}")
+
+
+def head(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)
 
 
 def read_at_most(path: Path, limit: int) -> bytes:

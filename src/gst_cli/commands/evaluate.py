@@ -35,7 +35,10 @@ class _Settings:
     eval: _Episodes
 
 
-def _play(policy: "Policy", env_id: str, settings: _Settings, film: Path | None) -> list[float]:
+def _play(
+    policy: "Policy", env_id: str, settings: _Settings, film: video.Destination | None
+) -> tuple[list[float], Path | None]:
+    """The returns, and where the film went."""
     from gst_cli.training.evaluation import play
 
     env_options = policy.origin.env_options if env_id == policy.origin.env_id else {}
@@ -45,7 +48,7 @@ def _play(policy: "Policy", env_id: str, settings: _Settings, film: Path | None)
         if film:
             with video.Recorder(task, env_id, env_options, film) as recorder:
                 play(policy.actor, recorder.task, 1, settings.seed, recorder.capture)
-        return play(policy.actor, task, settings.eval.episodes, settings.seed)
+        return play(policy.actor, task, settings.eval.episodes, settings.seed), recorder.path if film else None
 
 
 def _classify(policy: "Policy", data_dir: object, settings: _Settings) -> float:
@@ -72,6 +75,7 @@ def main(words: Sequence[str]) -> None:
     settings = checks.validate(_Settings, wanted)
     env_id = str(given.get("env.id", origin.env_id))
     machine.use_threads(1)
+    filmed = None
     if origin.classes:
         if film or env_id != origin.env_id:
             raise InputError("a classifier takes neither eval.video nor env.id; name other images with env.data_dir")
@@ -79,7 +83,7 @@ def main(words: Sequence[str]) -> None:
     elif "env.data_dir" in given:
         raise InputError(f"env.data_dir is for a classifier, but this policy is for {origin.env_id}")
     else:
-        returns = _play(policy, env_id, settings, film)
+        returns, filmed = _play(policy, env_id, settings, film)
     result = {
         "mean_return": statistics.fmean(returns),
         "std_return": statistics.pstdev(returns),
@@ -87,6 +91,6 @@ def main(words: Sequence[str]) -> None:
         "env_id": env_id,
         "seed": settings.seed,
         "trained_steps": origin.step,
-        "video": film and str(film),
+        "video": filmed and str(filmed),
     }
     print(json.dumps(result))

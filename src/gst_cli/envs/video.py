@@ -1,12 +1,14 @@
 """Film a task without a display, as MP4 through the system's ffmpeg or as GIF."""
 
 import contextlib
+import filecmp
+import itertools
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
@@ -19,6 +21,10 @@ from gst_cli.files import home_path
 
 _MAX_FPS = 30
 _MAX_GIF_FRAMES = 1500  # a GIF is put together in memory
+# What ends each of our films, and no player shows: a GIF's comment before its trailer, and an MP4's free box.
+_MARKS = {".gif": b"!\xfe\x07gst-run\x00;", ".mp4": b"\x00\x00\x00\x0ffreegst-run"}
+_OPENINGS = {".gif": b"GIF89a", ".mp4": b"\x00\x00\x00\x20ftypisom"}
+_ADVICE = "move it away, or give eval.video another name"
 _PROBE = """
 import mujoco
 context = mujoco.GLContext(8, 8)
@@ -27,7 +33,23 @@ mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 50)
 """
 
 
-def destination(setting: str, folder: Path) -> Path | None:
+class Destination(NamedTuple):
+    path: Path
+    is_named: bool  # by the user. Otherwise the film steps aside for a file of theirs, to video-2 and so on
+
+
+def _is_marked(path: Path) -> bool:
+    mark = _MARKS[path.suffix.lower()]
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - len(mark), 0))
+        return file.read() == mark
+
+
+def _could_be_ours(path: Path) -> bool:
+    return _is_marked(path) or files.head(path, 16).startswith(_OPENINGS[path.suffix.lower()])
+
+
+def destination(setting: str, folder: Path) -> Destination | None:
     """The file that `eval.video` asks for."""
     if setting.lower() in ("false", "null"):
         return None
@@ -39,7 +61,9 @@ def destination(setting: str, folder: Path) -> Path | None:
         raise InputError("an MP4 needs ffmpeg: install it (apt-get install ffmpeg), or name a .gif")
     if not path.parent.is_dir():
         raise InputError(f"eval.video={setting} is in a folder that does not exist")
-    return path
+    if is_named := setting.lower() != "true":
+        files.require_ours(path, _could_be_ours, _ADVICE)
+    return Destination(path, is_named)
 
 
 def _choose_opengl() -> None:
@@ -55,9 +79,9 @@ def _choose_opengl() -> None:
 
 
 class Recorder:
-    """Makes a rendering twin of a task. The file appears when the recorder is left without an error."""
+    """Makes a rendering twin of a task. The file appears at `path` when the recorder is left without an error."""
 
-    def __init__(self, like: ControlTask, env_id: str, options: dict[str, Any], path: Path) -> None:
+    def __init__(self, like: ControlTask, env_id: str, options: dict[str, Any], target: Destination) -> None:
         env = like.env.unwrapped
         if "rgb_array" not in env.metadata.get("render_modes", ()):
             raise InputError(f"{env_id} cannot be filmed: it has no rgb_array render mode")
@@ -72,7 +96,8 @@ class Recorder:
         rate = env.metadata.get("render_fps") or _MAX_FPS
         self._stride = int(-(-rate // _MAX_FPS))
         self._fps = rate / self._stride
-        self._path, self._draft = path, files.temporary_name(path)
+        self.path, self._is_named = target
+        self._draft = files.temporary_name(self.path)
         self._steps = 0
         self._frames: list[Image.Image] = []
         self._ffmpeg: subprocess.Popen[bytes] | None = None
@@ -83,7 +108,7 @@ class Recorder:
         if (self._steps - 1) % self._stride or len(self._frames) == _MAX_GIF_FRAMES:
             return
         frame = np.asarray(self.task.env.render(), np.uint8)
-        if self._path.suffix.lower() == ".gif":
+        if self.path.suffix.lower() == ".gif":
             self._frames.append(Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE))
             return
         self._ffmpeg = self._ffmpeg or self._start_ffmpeg(*frame.shape[:2])
@@ -97,6 +122,21 @@ class Recorder:
         command = ["ffmpeg", "-y", "-loglevel", "error", *source.split(), *target.split(), f"file:{self._draft}"]
         return subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
 
+    def _publish(self) -> None:
+        def is_ours(path: Path) -> bool:
+            """A film without the mark is ours if filming has just given the same bytes."""
+            return _is_marked(path) or filecmp.cmp(path, self._draft, shallow=False)
+
+        if self._is_named:
+            files.require_ours(self.path, is_ours, _ADVICE)
+        first, suffix = self.path, self.path.suffix.lower()
+        numbered = (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
+        self.path = next(path for path in itertools.chain([first], numbered) if files.may_replace(path, is_ours))
+        with self._draft.open("r+b") as file:
+            file.seek(-1 if suffix == ".gif" else 0, os.SEEK_END)
+            file.write(_MARKS[suffix])
+        files.rename_durably(self._draft, self.path)
+
     def __enter__(self) -> "Recorder":
         return self
 
@@ -106,11 +146,11 @@ class Recorder:
             if failure:
                 return
             if self._ffmpeg and self._ffmpeg.returncode:
-                raise RunError(f"ffmpeg could not write {self._path}: {' '.join(complaint.split())}")
+                raise RunError(f"ffmpeg could not write {self.path}: {' '.join(complaint.split())}")
             if self._frames:
                 first, *rest = self._frames
                 first.save(self._draft, "GIF", save_all=True, append_images=rest, duration=1000 / self._fps, loop=0)
-            files.rename_durably(self._draft, self._path)
+            self._publish()
         finally:
             self._draft.unlink(missing_ok=True)
             self.task.close()

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from gst_cli import files
 from gst_cli.errors import InputError
-from gst_cli.files import write_atomically
 from gst_cli.report import formats, plots, tables
+from gst_cli.report.ownership import Ledger
 from gst_cli.report.results import Report
 from gst_cli.report.runs import FINISHED
 from gst_cli.report.statistics import CONFIDENCE, MIN_SEEDS
@@ -58,12 +59,18 @@ def contents(report: Report) -> dict[str, bytes]:
 
 
 def write(made: Mapping[str, bytes], directory: Path) -> None:
-    """Touches no file but the report's own."""
+    """Touches no file but those that an earlier report wrote. If another is in the way, nothing is written."""
     try:
         directory.mkdir(exist_ok=True)
-        for name, data in made.items():
-            write_atomically(directory / name, data)
-        for stale in {f"{name}.{suffix}" for name in plots.PLOTS for suffix in plots.SUFFIXES} - set(made):
-            (directory / stale).unlink(missing_ok=True)
+        ledger = Ledger(directory)
+        for name in made:
+            files.require_ours(directory / name, ledger.is_ours)
+        undrawn = {f"{name}.{suffix}" for name in plots.PLOTS for suffix in plots.SUFFIXES} - set(made)
+        stale = [directory / name for name in undrawn if ledger.is_ours(directory / name)]
+        ledger.expect(made)
+        files.write_together({directory / name: data for name, data in made.items()})
+        for path in stale:
+            path.unlink()
+        ledger.settle(made)
     except OSError as error:
         raise InputError(f"the report cannot be written to {directory}: {error.strerror}") from error
