@@ -1,4 +1,5 @@
 import csv
+import shutil
 import subprocess
 import sys
 
@@ -6,12 +7,13 @@ import pytest
 
 from gst_cli.commands import report as command
 from gst_cli.errors import InputError
-from harness import contents
+from gst_cli.report import output
+from harness import TESTS, contents
 from report.samples import DENSE, write_group, write_run
 
 TASK = "=a|b_c 5% $\\frac$"
 PLOTS = ("learning_curves", "compression", "return_vs_compression")
-TEXTS = {"report.md", "table.tex", "table.csv", "runs.csv"}
+TEXTS = {"report.md", "table.tex", "table.csv", "runs.csv", ".written.json"}
 WITHOUT_TORCH = "import sys; from gst_cli import cli; cli.main(); assert 'torch' not in sys.modules"
 
 
@@ -73,7 +75,7 @@ def test_a_rerun_gives_the_same_bytes_and_keeps_other_files(reported):
     notes = folder / "notes.txt"
     notes.write_text("mine")
     before = contents(folder.parent)
-    (folder / "table.csv").write_text("stale")
+    (folder / "table.csv").unlink()
     command.main([f"path={folder.parent}"])
     assert contents(folder.parent) == before
     notes.unlink()
@@ -88,8 +90,8 @@ def test_the_margin_decides_the_verdict(tmp_path, monkeypatch):
 
 
 def test_with_nothing_finished_the_runs_are_listed_and_old_plots_go(tmp_path):
-    (write_run(tmp_path, status="interrupted") / "report").mkdir()
-    (tmp_path / "report/compression.png").touch()
+    write_run(tmp_path, status="interrupted")
+    output.write({"compression.png": b"an earlier plot"}, tmp_path / "report")
     command.main([f"path={tmp_path}"])
     assert {path.name for path in (tmp_path / "report").iterdir()} == TEXTS
     assert "| . | interrupted |" in (tmp_path / "report/report.md").read_text()
@@ -111,3 +113,39 @@ def test_bad_input_is_refused_with_advice(tmp_path, monkeypatch, words, message)
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match=message):
         command.main(words)
+
+
+@pytest.mark.parametrize("name", ["report.md", "table.tex", "table.csv", "compression.png"])
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_file_that_the_user_wrote_or_edited_stops_the_report(reported, tmp_path, name, is_edited):
+    made = {path.name: data for path, data in contents(reported[0]).items() if path.name != ".written.json"}
+    if is_edited:
+        output.write(made, tmp_path)
+    with (tmp_path / name).open("ab") as file:
+        file.write(b"# Report\n\nMine, by Matplotlib.\n")
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=f"{name} would be overwritten"):
+        output.write(dict.fromkeys(made, b"new"), tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_report_without_a_ledger_is_known_by_its_content(reported, tmp_path):
+    folder = shutil.copytree(reported[0], tmp_path / "report")
+    (folder / ".written.json").unlink()
+    for name in ("scores.csv", "curves.csv"):
+        shutil.copy(TESTS / "fixtures/scores-v1" / name, folder)
+    output.write({path.name: b"new" for path in folder.iterdir()}, folder)
+    assert [path.read_bytes() for path in folder.glob("[!.]*")] == [b"new"] * 12
+
+
+def test_a_users_plot_is_not_taken_for_a_stale_one(tmp_path):
+    (tmp_path / "compression.png").write_bytes(b"Matplotlib")
+    output.write({"report.md": b"no plots"}, tmp_path)
+    assert (tmp_path / "compression.png").read_bytes() == b"Matplotlib"
+
+
+def test_a_run_without_curves_is_named_on_the_terminal(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("gst_cli.report.plots.draw", lambda tasks: {})
+    (write_run(tmp_path / "mine") / "metrics.csv").write_text("step", encoding="utf-16")
+    command.main([f"path={tmp_path}"])
+    assert "run mine is missing from the curves: metrics.csv is not UTF-8" in capsys.readouterr().err

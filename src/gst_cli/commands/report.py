@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from gst_cli.commands import options
-from gst_cli.errors import InputError
-from gst_cli.report import formats, output, results, statistics, tables
+from gst_cli.errors import InputError, notify
+from gst_cli.report import formats, output, results, runs, statistics, tables
 
 
 def main(words: Sequence[str]) -> None:
@@ -19,6 +19,9 @@ def main(words: Sequence[str]) -> None:
         raise InputError(f"margin={margin} must be a share of the dense return from 0 to below 1, such as 0.05")
     report = results.analyse(path.absolute(), margin)
     output.write(output.contents(report), path / output.FOLDER)
+    for run in report.runs:
+        if run.status == runs.FINISHED and run.note:
+            notify(formats.printable(f"run {run.name} is missing from the curves: {run.note}"))
     if report.results:
         print(formats.plain(tables.readable(report)), end="\n\n")
     print(output.tally(report))

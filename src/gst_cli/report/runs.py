@@ -93,7 +93,7 @@ def _with_outcome(run: Run, directory: Path) -> Run:
     if not math.isnan(steps):  # .hydra/ does not know that a resume lengthened the run
         run = replace(run, settings={**run.settings, "steps": int(steps)})
     try:
-        return replace(run, curves=curves.read(directory / folder.METRICS))
+        return replace(run, curves=curves.read(directory / folder.METRICS, steps))  # an extension logs on
     except (InputError, OSError) as error:
         return replace(run, note=_reason(error, directory))
 
