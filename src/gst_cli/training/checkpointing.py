@@ -44,5 +44,6 @@ class Checkpointing:
         if self._store.step != progress.step:
             self._require_finite(progress.step)
             self._store.save(progress.step, dataclasses.asdict(self._experiment.config))
-        write_atomically(self._policy_path, self._experiment.setup.encode_policy(progress.step))
+        if not folder.holds_result(self._directory):  # whose policy stays until there is another result
+            write_atomically(self._policy_path, self._experiment.setup.encode_policy(progress.step))
         progress.checkpoint_seconds += time.perf_counter() - started

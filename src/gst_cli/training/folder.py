@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ _ALWAYS_IN_SUMMARY = [
     "sync_bytes_dense",
 ]
 _SWEEP = "multirun.yaml"
+_ATTEMPT = ".attempt.json"  # stands in for the summary while a finished run is being extended
 _TRACES = (
     HYDRA,
     METRICS,
@@ -92,19 +93,53 @@ def holds_run(directory: Path) -> bool:
     return (directory / CHECKPOINT / documents.CONFIG).exists()
 
 
-def read_summary(directory: Path) -> dict[str, Any]:
-    """Empty if the run has not ended, or its summary cannot be read."""
+def _read(path: Path) -> dict[str, Any]:
     with contextlib.suppress(OSError, ValueError):
-        if isinstance(summary := json.loads((directory / SUMMARY).read_bytes()), dict):
+        if isinstance(summary := json.loads(path.read_bytes()), dict):
             return summary
     return {}
 
 
+def read_summary(directory: Path) -> dict[str, Any]:
+    """How the latest attempt ended. Empty if it has not, or its summary cannot be read."""
+    return _read(directory / (_ATTEMPT if (directory / _ATTEMPT).exists() else SUMMARY))
+
+
+def holds_result(directory: Path) -> bool:
+    """Whether the summary, the policy and the plot are those of a finished run, which no failure may touch."""
+    return _read(directory / SUMMARY).get("status") == "finished"
+
+
+def begin_attempt(directory: Path) -> None:
+    """Take back how the latest attempt ended. A finished result stays. Hold the lock, here and below."""
+    if holds_result(directory):
+        (directory / _ATTEMPT).write_bytes(b"")
+    else:
+        (directory / SUMMARY).unlink(missing_ok=True)
+        (directory / _ATTEMPT).unlink(missing_ok=True)
+
+
+def record_failure(directory: Path, summary: bytes) -> None:
+    files.write_atomically(directory / (_ATTEMPT if holds_result(directory) else SUMMARY), summary)
+
+
+def record_end(directory: Path, contents: Mapping[str, bytes], *, is_finished: bool) -> None:
+    """Write an attempt's files, by name. A finished result makes way for another, and moves aside for anything less."""
+    if holds_result(directory) and not is_finished:
+        kept = directory / f"finished-{_read(directory / SUMMARY).get('steps')}"
+        kept.mkdir(exist_ok=True)
+        files.write_together(
+            {kept / name: (directory / name).read_bytes() for name in contents if (directory / name).exists()}
+        )
+    files.write_together({directory / name: data for name, data in contents.items()})
+    (directory / _ATTEMPT).unlink(missing_ok=True)
+
+
 def mark_failed(directory: Path, error: str) -> None:
-    """Write the summary of a run that could not write its own. Hold the lock."""
+    """Write the summary of a run that could not write its own."""
     summary = {"format_version": SUMMARY_VERSION, **dict.fromkeys(_ALWAYS_IN_SUMMARY), **read_summary(directory)}
     text = json.dumps(summary | {"status": "failed", "error": error}, indent=2)
-    files.write_atomically(directory / SUMMARY, text.encode() + b"\n")
+    record_failure(directory, text.encode() + b"\n")
 
 
 def save_config(directory: Path, config: Config) -> None:
@@ -117,6 +152,6 @@ def remove_drafts(directory: Path) -> None:
     for folder in (directory / TENSORBOARD, directory / CHECKPOINT):
         for path in list(folder.rglob(files.TEMPORARY)):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-    for name in _TRACES:
+    for name in (*_TRACES, _ATTEMPT):
         for path in directory.glob(f".{name}.*.tmp"):
             path.unlink()

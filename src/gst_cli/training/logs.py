@@ -1,6 +1,5 @@
 """Rows of metrics, written to metrics.csv and to TensorBoard."""
 
-import contextlib
 import csv
 import io
 import math
@@ -8,7 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -17,6 +16,7 @@ from gst_cli.training import folder
 
 FORMAT_VERSION = 1
 Row = dict[str, float]
+_EVENTS = "events.out.tfevents."
 
 
 def _csv_line(cells: Sequence[object]) -> bytes:
@@ -31,6 +31,12 @@ def _record(event: Event) -> bytes:
     return record.getvalue()
 
 
+def _our_event_files(directory: Path) -> dict[int, Path]:
+    """By their numbers. Other writers add a host's name to theirs."""
+    numbered = ((path.name.removeprefix(_EVENTS), path) for path in directory.glob(f"{_EVENTS}*"))
+    return {int(number): path for number, path in numbered if number.isdecimal()}
+
+
 class Logs:
     """Starts both files afresh from `rows`, so that a step never appears twice."""
 
@@ -38,16 +44,18 @@ class Logs:
         self._origin = time.time() - rows[-1]["wall_seconds"]
         events = directory / folder.TENSORBOARD
         events.mkdir(exist_ok=True)
-        self._paths = directory / folder.METRICS, events / f"events.out.tfevents.{time.time_ns()}"
-        heads = (
-            _csv_line([*rows[0], "format_version"]),
-            _record(Event(wall_time=self._origin, file_version="brain.Event:2")),
-        )
-        for path, *parts in zip(self._paths, heads, *map(self._encode, rows), strict=True):
-            write_atomically(path, b"".join(parts))
-        for stale in set(events.glob("events.out.tfevents.*")) - {self._paths[1]}:
-            with contextlib.suppress(FileNotFoundError):
-                stale.unlink()
+        earlier = _our_event_files(events)
+        number = max(time.time_ns(), max(earlier, default=0) + 1)  # TensorBoard moves on only to a later name
+        self._paths = directory / folder.METRICS, events / f"{_EVENTS}{number}"
+        lines, records = zip(*map(self._encode, rows), strict=True)
+        write_atomically(self._paths[0], b"".join((_csv_line([*rows[0], "format_version"]), *lines)))
+        # A TensorBoard that is open forgets what it has read at any start but the first that it sees.
+        start = Event(wall_time=self._origin, step=0, session_log=SessionLog(status=SessionLog.START))
+        head = Event(wall_time=self._origin, file_version="brain.Event:2"), start, start
+        self._paths[1].write_bytes(b"".join((*map(_record, head), *records)))  # it would latch on to a draft, too
+        for path in earlier.values():
+            if path.stat().st_size:
+                write_atomically(path, b"")  # emptied, since it stops for good once the file that it reads is gone
 
     def append(self, row: Row) -> None:
         for path, data in zip(self._paths, self._encode(row), strict=True):

@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 from gst_cli import machine
 from gst_cli.compress.convnet import ConvNet
@@ -9,7 +10,7 @@ from gst_cli.compress.fast import warmup
 from gst_cli.config import checks
 from gst_cli.config.schema import Config
 from gst_cli.errors import InputError, Interrupted, RunError, notify
-from gst_cli.files import write_atomically
+from gst_cli.files import write_together
 from gst_cli.training import curves, display, folder, loop, summary
 from gst_cli.training.checkpointing import Checkpointing
 from gst_cli.training.compression import phases
@@ -35,9 +36,10 @@ def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = 
             _run(experiment, checkpointing, directory, stop)
         except Exception as error:
             with contextlib.suppress(OSError):  # the disk may be what failed
-                _finish(experiment, directory, "failed", str(error))
+                _record_failure(experiment, directory, str(error))
             if isinstance(error, OSError):
-                where = f"at step {experiment.progress.step}; earlier checkpoints are safe"
+                safe = "the finished result and earlier" if folder.holds_result(directory) else "earlier"
+                where = f"at step {experiment.progress.step}; {safe} checkpoints are safe"
                 raise RunError(f"{error}, {where}. Put that right, then run gst-run resume={directory}") from error
             raise
     if stop.signal is not None:
@@ -52,7 +54,7 @@ def _resume(experiment: Experiment, directory: Path) -> None:
     if step:
         display.say(f"resuming from step {step:,}")
     folder.remove_drafts(directory)
-    (directory / folder.SUMMARY).unlink(missing_ok=True)  # it speaks of an end that no longer is one
+    folder.begin_attempt(directory)
 
 
 def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, stop: StopRequest) -> None:
@@ -83,10 +85,27 @@ def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, 
         _finish(experiment, directory, "interrupted")
 
 
-def _finish(experiment: Experiment, directory: Path, status: str, error: str | None = None) -> None:
-    figures = summary.summarise(experiment, status, error)
-    if experiment.metrics.rows:
-        image = curves.draw(experiment.metrics.rows, experiment.title, experiment.compression.shift_step)
-        write_atomically(directory / folder.CURVES, image)
-    write_atomically(directory / folder.SUMMARY, summary.encode(figures))
+def _plot(experiment: Experiment) -> dict[str, bytes]:
+    rows = experiment.metrics.rows
+    return {folder.CURVES: curves.draw(rows, experiment.title, experiment.compression.shift_step)} if rows else {}
+
+
+def _show(experiment: Experiment, directory: Path, figures: dict[str, Any]) -> None:
     display.show_summary(figures, directory, classifies=experiment.config.algo.name == "supervised")
+
+
+def _finish(experiment: Experiment, directory: Path, status: str) -> None:
+    figures, contents = summary.summarise(experiment, status, None), _plot(experiment)
+    if folder.holds_result(directory):  # so the checkpoints have left the policy alone
+        contents[experiment.setup.policy_name] = experiment.setup.encode_policy(experiment.progress.step)
+    contents[folder.SUMMARY] = summary.encode(figures)
+    folder.record_end(directory, contents, is_finished=status == "finished")
+    _show(experiment, directory, figures)
+
+
+def _record_failure(experiment: Experiment, directory: Path, error: str) -> None:
+    figures = summary.summarise(experiment, "failed", error)
+    if not folder.holds_result(directory):
+        write_together({directory / name: image for name, image in _plot(experiment).items()})
+    folder.record_failure(directory, summary.encode(figures))
+    _show(experiment, directory, figures)
