@@ -16,7 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from gst_cli import __version__, machine
-from gst_cli.config import checks, compose, overrides
+from gst_cli.config import checks, compose, loader, overrides
 from gst_cli.errors import InputError, Interrupted, RunError, suggest
 from gst_cli.papers import catalogue
 from gst_cli.sweep.plan import Launch, Sweep
@@ -44,7 +44,8 @@ def _hand_to_hydra(flags: list[str], task: Callable[[DictConfig], float], words:
 
     sys.argv[1:] = [*words, *flags]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra would catch a job's error and exit by itself
-    job()
+    with loader.used_by_hydra():
+        job()
 
 
 def _fail(error: Exception) -> NoReturn:

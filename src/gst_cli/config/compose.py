@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import yaml
 from hydra import version as hydra_version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
@@ -22,14 +21,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from gst_cli.config import checks, overrides
+from gst_cli.config.loader import OWN_PROVIDER, Loader
+from gst_cli.config.own_folder import CONF_DIR
 from gst_cli.config.schema import Config
 from gst_cli.envs import control
 from gst_cli.errors import InputError, require, suggest
 from gst_cli.files import home_path
 
 HYDRA_VERSION = "1.3"
-_PACKAGE = Path(__file__).resolve().parents[1]
-CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 _PLUGINS = {
     "hydra/launcher=ray": "hydra-ray-launcher",
     "hydra/launcher=submitit": "hydra-submitit-launcher",
@@ -77,10 +76,8 @@ class Composer:
         if user_dir is not None:
             if not Path(user_dir).is_dir():
                 raise InputError(f"--config-dir {user_dir} is not a folder")
-            search_path.prepend(
-                "command-line", f"file://{Path(user_dir).resolve()}", SearchPathQuery(provider="schema")
-            )
-        self._loader = ConfigLoaderImpl(search_path)
+            search_path.prepend(OWN_PROVIDER, f"file://{Path(user_dir).resolve()}", SearchPathQuery(provider="schema"))
+        self._loader = Loader(search_path)
         self._config_name = config_name
         self._ppo_needed: dict[tuple[str, ...], bool] = {}
         self.source = config_name, user_dir
@@ -145,6 +142,8 @@ class Composer:
             composed = self._loader.load_configuration(
                 self._config_name, list(words), RunMode.MULTIRUN if sweep else RunMode.RUN
             )
+        except InputError:
+            raise
         except _UNREADABLE as error:
             raise self._explain(error, words) from error
         composed.hydra.job.num = composed.hydra.job.id = numbered
