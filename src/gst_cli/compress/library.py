@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 
-from gst_cli.compress import accounting, replacing, structures
+from gst_cli.compress import accounting, dense, replacing, structures
 from gst_cli.compress.compressor import Compressor
 from gst_cli.compress.conversion import convert
+from gst_cli.compress.dropin import DropIn
 from gst_cli.compress.layers import TiedLayer
 from gst_cli.compress.optim import Slot
 from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Schedule, Score
@@ -61,7 +62,7 @@ class _TorchTrainee:
         self.network, self.optimizers = network, optimizers
         self.powers: dict[str, int] = {}
         self._moments: dict[str, tuple[optim.Optimizer, str]] = {}
-        self._layers: list[TiedLayer] = []
+        self._layers: list[DropIn] = []
         self._lent: dict[TiedLayer, tuple[Tensor, Slot]] = {}
         for number, optimizer in enumerate(optimizers):
             powers = next((powers for kind, powers in _POWERS.items() if isinstance(optimizer, kind)), {})
@@ -76,7 +77,7 @@ class _TorchTrainee:
     def holds(self, parameter: Tensor) -> bool:
         return bool(self._places(parameter))
 
-    def adopt(self, layers: Mapping[TiedLayer, Tensor]) -> None:
+    def adopt(self, layers: Mapping[DropIn, Tensor]) -> None:
         """Train each layer's values in the place of the weight that it had, with no moments yet."""
         for optimizer in self.optimizers:
             optimizer.register_step_post_hook(self._zero_pruned)
@@ -86,26 +87,27 @@ class _TorchTrainee:
             self._layers.append(layer)
             self._follow(layer, weight)
 
-    def _follow(self, layer: TiedLayer, old: Tensor) -> None:
+    def _follow(self, layer: DropIn, old: Tensor) -> None:
         values = layer.values
         for held, index in self._places(old):
             held[index] = values
         for optimizer in self.optimizers:
             if old in optimizer.state:
                 optimizer.state[values] = optimizer.state.pop(old)
-
-        def masked(gradient: Tensor) -> Tensor:
-            """Keeps the pruned values' moments at zero, and their gradients out of a clipped norm."""
-            assert layer.mask is not None
-            return gradient.where(layer.mask, 0)
-
-        values.requires_grad_().register_hook(masked)  # a frozen parameter takes no hook, but may thaw later
         values.requires_grad_(old.requires_grad)
+        layer.mask_gradients()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy of an optimiser has no hooks."""
+        vars(self).update(state)
+        for optimizer in self.optimizers:
+            optimizer.register_step_post_hook(self._zero_pruned)
+        for layer in self._layers:
+            layer.stop_following()
 
     def _zero_pruned(self, *_: object) -> None:
         """A gradient that was set by hand has passed no hook."""
         for layer in self._layers:
-            assert layer.mask is not None
             layer.values.detach().masked_fill_(~layer.mask, 0)
 
     def copies(self, layer: TiedLayer) -> list[TiedLayer]:
@@ -121,7 +123,9 @@ class _TorchTrainee:
     def settle(self) -> None:
         for layer, (old, slot) in self._lent.items():
             if layer.values is not old:
+                assert isinstance(layer, DropIn)
                 self._follow(layer, old)
+                layer.lead_copies()
             for key, moment in slot.moments.items():
                 optimizer, name = self._moments[key]
                 optimizer.state[layer.values][name] = moment
@@ -129,7 +133,7 @@ class _TorchTrainee:
 
 
 class GST:
-    """Ties a model's nn.Linear and nn.Conv2d layers in place, then prunes them and shifts phase as `step` is called.
+    """Ties a model's linear and convolutional layers in place, then prunes them and shifts phase as `step` is called.
 
     The optimisers are changed in place to train the tied values; None is for a model that is only loaded and run. The
     tied weights are drawn afresh unless they are `pretrained`. `spared` says why each other layer was left alone.
@@ -163,11 +167,13 @@ class GST:
         optimizers = [] if optimizer is None else list(optimizer) if isinstance(optimizer, Sequence) else [optimizer]
         self._trainee = _TorchTrainee(model, optimizers)
         chosen, self.spared = replacing.choose(model, layers)
-        for name, plain in chosen.items():
-            if optimizer is not None and plain.weight.requires_grad and not self._trainee.holds(plain.weight):
+        weights = {name: replacing.trained_weight(plain) for name, plain in chosen.items()}
+        for name, weight in weights.items():
+            if optimizer is not None and weight.requires_grad and not self._trainee.holds(weight):
                 raise ValueError(f"no optimizer that was given trains layer {name!r}; give all of them, in a list")
 
-        tied = {replacing.replace(model, plain, self._first, pretrained): plain.weight for plain in chosen.values()}
+        tied = {replacing.replace(model, chosen[name], self._first, pretrained): weights[name] for name in chosen}
+        dense.save_as_dense(model)
         self._trainee.adopt(tied)
         self._layers = list(tied)
         self._compressor = Compressor([self._trainee], timetable, None if second is self._first else second, s_shift)
@@ -198,6 +204,11 @@ class GST:
         pruned = self._compressor.step(self._steps, self._score)
         self._trainee.settle()
         return pruned
+
+    def to_dense(self, model: nn.Module | None = None) -> nn.Module:
+        """A copy of the model, or of a copy of it such as an average, with plain layers and the same weights."""
+        _require(isinstance(model, nn.Module | None), "model", type(model).__name__, "an nn.Module")
+        return dense.to_dense(self._trainee.network if model is None else model)
 
     def state_dict(self) -> dict[str, Any]:
         """The model's and the optimisers' states are in it, because their shapes depend on the phase."""
