@@ -39,7 +39,9 @@ def policy(tmp_path):
 @pytest.fixture
 def film(policy, monkeypatch, capsys):
     """Films the policy, and gives the name of the file."""
-    monkeypatch.setitem(gymnasium.registry, "Grey-v0", EnvSpec("Grey-v0", Grey, max_episode_steps=3))
+    monkeypatch.setitem(
+        gymnasium.registry, "Grey-v0", EnvSpec("Grey-v0", Grey, max_episode_steps=3, disable_env_checker=True)
+    )
     monkeypatch.chdir(policy.parent)
 
     def run(setting):

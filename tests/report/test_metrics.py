@@ -32,7 +32,7 @@ def test_a_file_that_was_saved_again_gives_the_same_numbers(tmp_path, form):
     [
         (WRITTEN.replace("1000", '"1,000"'), "line 3 has step='1,000'"),
         ("step;episode_return;format_version\n1,000;2;1\n", "line 2 has step='1,000'"),
-        ("step;episode_return;format_version\n1.000;2,5;1\n", "line 2 has episode_return='2,5'"),
+        ("step;episode_return;format_version\n1.000;2,5;1\n", "line 2 has step='1.000'"),
         (WRITTEN.replace(".", ","), "line 3 has 4 cells under 3 names"),
         (WRITTEN.replace("episode_return", "mine"), "no columns named episode_return"),
     ],

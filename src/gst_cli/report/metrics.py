@@ -1,5 +1,6 @@
 """The numbers in a metrics.csv, as a run wrote it or as a spreadsheet saved it again."""
 
+import contextlib
 import csv
 import io
 import math
@@ -17,7 +18,7 @@ from gst_cli.report.statistics import Array
 _NEWEST_FORMAT = 1
 _MAX_BYTES = 1 << 30
 _HEADER = re.compile(r'^(?:.*[,;\t|])? *"?step"? *(?:[,;\t|].*)?$', re.MULTILINE | re.IGNORECASE)
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
+_GROUPED = re.compile(r"\s*[-−]?[1-9]\d{0,2}([,.])\d{3}\s*")  # a fraction, or thousands
 _NO_VALUE = {"", "#n/a", "#num!", "n/a", "na", "-"}
 _Lines = list[tuple[int, list[str]]]  # the cells of each, with its number
 
@@ -54,26 +55,28 @@ def _table(path: Path) -> tuple[list[str], _Lines]:
     return names, lines
 
 
-def _has_decimal_commas(lines: _Lines) -> bool:
-    """Only if the file has no decimal point, and a comma that cannot be grouping thousands."""
-    if any(re.search(r"\d\.\d", " ".join(cells)) for _, cells in lines):
-        return False
-    return any("," in cell and not _GROUPED.fullmatch(cell) for _, cells in lines for cell in cells)
+def _decimal_sign(lines: _Lines) -> str | None:
+    """Going by the cells in which it cannot be grouping thousands. None if they have both."""
+    if not any("," in "".join(cells) for _, cells in lines):
+        return "."
+    plain = " ".join(cell for _, cells in lines for cell in cells if not _GROUPED.fullmatch(cell))
+    signs = set(re.findall(r"\d([,.])\d", plain)) or {"."}
+    return signs.pop() if len(signs) == 1 else None
 
 
 def read(path: Path, needed: Sequence[str], optional: Sequence[str] = ()) -> dict[str, Array]:
     """The named columns. An empty cell is NaN."""
     names, lines = _table(path)
-    decimal = "," if _has_decimal_commas(lines) else "."
+    decimal = _decimal_sign(lines)
 
     def number(line: int, name: str, cell: str) -> float:
-        try:
-            return float(cell.replace(decimal, ".").replace("−", "-"))
-        except ValueError:
-            if cell.strip().lower() in _NO_VALUE:
-                return math.nan
-            problem = f"line {line} has {name}={cell!r}, which is not a plain number; save it without number formats"
-            raise DamagedFileError(path, problem) from None
+        if not (grouped := _GROUPED.fullmatch(cell)) or grouped[1] == decimal:
+            with contextlib.suppress(ValueError):
+                return float(cell.replace(",", ".").replace("−", "-"))
+        if cell.strip().lower() in _NO_VALUE:
+            return math.nan
+        problem = f"line {line} has {name}={cell!r}, which is no plain number; save it without number formats"
+        raise DamagedFileError(path, problem)
 
     def column(name: str) -> Array:
         if names.count(name) != 1:
