@@ -1,6 +1,7 @@
 """On a tiny random language model."""
 
 import copy
+import json
 import shutil
 import sys
 
@@ -165,3 +166,17 @@ def test_model_that_would_train_wrongly_is_refused(model, tmp_path, kind, vocabu
 
     with pytest.raises(InputError, match=message):
         start()
+
+
+@pytest.mark.parametrize("kind", ["t5", "unheard_of"])
+def test_models_own_code_is_neither_offered_nor_run(tmp_path, monkeypatch, kind):
+    """transformers knows T5's config, but has no causal model for it."""
+    classes = {"AutoConfig": "own.Config"} if kind == "unheard_of" else {}
+    settings = {"model_type": kind, "auto_map": classes | {"AutoModelForCausalLM": "own.Model"}}
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()\n")
+    questions = []
+    monkeypatch.setattr("builtins.input", lambda question: questions.append(question) or "y")
+    with pytest.raises(InputError, match="code"):
+        language.dimensions(str(tmp_path), ["1+1="])
+    assert (questions, (tmp_path / "ran").exists()) == ([], False)

@@ -49,8 +49,10 @@ def dimensions(name: str, prompts: Sequence[str]) -> Dimensions:
     config, transformers = load("AutoConfig", name), require("transformers", "algo=grpo")
     try:
         with torch.device("meta"):
-            model = transformers.AutoModelForCausalLM.from_config(config)
+            model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
     except ValueError as error:
+        if "AutoModelForCausalLM" in getattr(config, "auto_map", ()):
+            raise InputError(f"algo.model={name} needs code of its own, which gst-run never runs") from error
         raise InputError(f"algo.model={name} is a {config.model_type}, not a causal language model") from error
     rows = load("AutoTokenizer", name)(list(prompts))["input_ids"]
     vocabulary = model.get_input_embeddings().num_embeddings
