@@ -37,6 +37,19 @@ def test_updates_match_pytorchs_sgd_and_step_schedule(words):
     assert trial.learner.trainees["classifier"].optimizer.learning_rate == pytest.approx(1e-5)
 
 
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_weight_decay_takes_its_share_of_each_weight_off_the_first_step(words, fast_path):
+    """Both runs have the same gradient, so they differ by rate × decay × weight."""
+    after = {}
+    for decay in (0, 0.5):
+        trial = experiment(*words, f"algo.weight_decay={decay}", "algo.learning_rate=0.1", f"fast_path={fast_path}")
+        before = copy.deepcopy(dict(trial.learner.actor.body.named_parameters()))
+        trial.learner.update(trial.workers.collect())
+        after[decay] = dict(trial.learner.actor.body.named_parameters())
+    taken = {name: after[0][name] - after[0.5][name] for name in before}
+    torch.testing.assert_close(taken, {name: 0.05 * weight for name, weight in before.items()}, rtol=1e-3, atol=1e-6)
+
+
 def test_classifier_learns_and_its_file_names_the_classes(tmp_path, words, capsys):
     pruning = "gst.prune.every_steps=2", "gst.prune.window_episodes=2", "gst.prune.step=0.1"
     result = train(
