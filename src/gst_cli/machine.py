@@ -81,6 +81,16 @@ def use_threads(threads: int) -> None:
     torch.set_num_threads(threads)
 
 
+def repeat_bits_on(device: str) -> None:
+    """A GPU's libraries choose their kernels by timing, and add in any order, unless told not to. Before any work."""
+    if device != "cpu":
+        import torch
+
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+        torch.use_deterministic_algorithms(True, warn_only=True)
+
+
 def keep_freed_memory(*, for_images: bool = False) -> None:
     """Stop glibc from returning each update's activations to the system, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":

@@ -9,7 +9,7 @@ import loopback
 from gst_cli import machine
 from gst_cli.config import compose
 from gst_cli.errors import InputError, RunError
-from gst_cli.sweep import job
+from gst_cli.sweep import job, launchers
 from gst_cli.sweep.plan import Sweep
 from harness import (
     TESTS,
@@ -26,6 +26,7 @@ from harness import (
     wait_for,
 )
 
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 needs_namespace = pytest.mark.skipif(not loopback.is_available(), reason="needs a network namespace to run Ray in")
 
 
@@ -156,6 +157,27 @@ def test_parallel_jobs_share_the_cores_and_keep_their_threads(tmp_path, monkeypa
 
 def test_slurm_jobs_ask_for_their_cores_and_are_not_held_to_this_machine(tmp_path):
     words = "threads=4", "device=cuda:99", f"hydra.sweep.dir={tmp_path}"
-    assert "hydra.launcher.cpus_per_task=4" in planned(*words, "hydra/launcher=submitit_slurm")[1]
+    asked = {f"hydra.launcher.{word}" for word in ("cpus_per_task=4", "gpus_per_node=100", "max_num_timeout=100")}
+    assert asked <= set(planned(*words, "hydra/launcher=submitit_slurm")[1])
     with pytest.raises(InputError, match="cuda:99"):
         planned(*words, "hydra/launcher=joblib")
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("submitit_slurm device=cuda", ["hydra.launcher.gpus_per_node=1"]),
+        ("submitit_slurm device=cpu", []),
+        ("submitit_slurm device=cuda hydra.launcher.gres=gpu:a100:1", []),
+        ("submitit_slurm device=cuda +hydra.launcher.additional_parameters.gpus=2", []),
+        ("submitit_local device=cuda:1", ["hydra.launcher.gpus_per_node=2", f"+hydra.job.env_set.{VISIBLE}='3,5'"]),
+        ("ray device=cuda", ["+hydra.launcher.ray.remote.num_gpus=1"]),
+    ],
+)
+def test_each_job_asks_for_its_gpu_unless_the_user_has(monkeypatch, words, expected):
+    monkeypatch.setenv(VISIBLE, "3,5")
+    composer, words = compose.Composer(), f"hydra/launcher={words}".split()
+    composed = composer.compose(words, sweep=True)
+    launcher = launchers.identify(composed.hydra.launcher)
+    assert list(launchers.gpu_requests(launcher, composed.hydra, [composed.device])) == expected
+    composer.compose([*words, *expected], sweep=True)

@@ -43,9 +43,14 @@ def _run_id() -> str:
     return secrets.token_hex(3)
 
 
+def _nth(place: int, values: Sequence[Any]) -> Any:
+    return values[place]
+
+
 def register_resolvers() -> None:
     setup_globals()
     OmegaConf.register_new_resolver("run_id", _run_id, replace=True)
+    OmegaConf.register_new_resolver("nth", _nth, replace=True)
 
 
 def _unreadable(error: BaseException) -> InputError:
@@ -166,7 +171,7 @@ class Composer:
     def jobs(self, parsed: Sequence[Override], composed: DictConfig) -> dict[Path, Config]:
         """The config of every job of a grid sweep, by its folder."""
         configs: dict[Path, Config] = {}
-        for number, words in enumerate(self._grid([*self._listed(composed), *parsed])):
+        for number, words in enumerate(self._grid([*self.listed(composed), *parsed])):
             own = [str(override.input_line) for override in self.with_algorithm(list(map(overrides.parse, words)))]
             job = self.compose(own, numbered=number)
             config, subdir = to_config(job), _resolved_path(job.hydra.sweep, "subdir")
@@ -177,7 +182,7 @@ class Composer:
     def extreme_trials(self, parsed: Sequence[Override], composed: DictConfig) -> list[Config]:
         """Two that stand for the jobs that a sweeper will choose: every key at its first value, and at its last."""
         ends = []
-        for override in (*self._listed(composed), *parsed):
+        for override in (*self.listed(composed), *parsed):
             value: Any = override.value()
             if override.is_interval_sweep():
                 values = [value.start, value.end]
@@ -190,7 +195,7 @@ class Composer:
             ends.append([f"{override.get_key_element()}={values[end]}" for end in (0, -1)])
         return [to_config(self.compose([pair[end] for pair in ends])) for end in (0, 1)]
 
-    def _listed(self, composed: DictConfig) -> list[Override]:
+    def listed(self, composed: DictConfig) -> list[Override]:
         return self.tidy([f"{key}={value}" for key, value in (composed.hydra.sweeper.get("params") or {}).items()])
 
 

@@ -26,6 +26,7 @@ from gst_cli.config.schema import Config
 from gst_cli.errors import InputError, RunError
 from gst_cli.files import write_atomically
 from gst_cli.sweep.launchers import Launcher
+from gst_cli.sweep.requeue import Eviction
 from gst_cli.training import folder
 
 LOG = "job.log"
@@ -126,15 +127,20 @@ class Job:
         environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(config.threads))
         with folder.lock(directory, _SAVING_SECONDS):
             before = folder.read_summary(directory)
+        eviction = Eviction(on_slurm=self.launcher.name == "slurm")
         with contextlib.ExitStack() as stack:
+            if self.launcher.requeues:
+                stack.enter_context(eviction.noted())
             log = None if self.launcher.is_serial else stack.enter_context((directory / LOG).open("ab"))
             child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=cwd, env=environment)
             stack.enter_context(child)  # leaving, in any way, closes the child's input and waits for it
-            while child.poll() is None and not self._is_stopped():
+            while child.poll() is None and not self._is_stopped() and not eviction():
                 time.sleep(_POLL_SECONDS)
         if self._is_orphan():
             os._exit(1)  # a pool would wait for more work
         if child.returncode and not self._is_stopped():
+            if eviction():
+                eviction.requeue()
             with folder.lock(directory):
                 if folder.read_summary(directory) in ({}, before):
                     _record_failure(directory, child.returncode)

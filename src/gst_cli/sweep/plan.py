@@ -16,7 +16,7 @@ from gst_cli import cluster
 from gst_cli.config import checks, compose, overrides
 from gst_cli.config.schema import Config
 from gst_cli.errors import InputError, Interrupted, RunError
-from gst_cli.sweep import job, launchers
+from gst_cli.sweep import job, launchers, search
 from gst_cli.training import folder
 from gst_cli.training.signals import StopRequest
 
@@ -38,9 +38,10 @@ class Sweep:
         listed: Mapping[str, Listed] | None = None,
     ) -> None:
         """`listed` has the jobs by their folders' names, if they are no grid. `parsed` then holds only Hydra's keys."""
-        self._hydra, self._composer = composed.hydra, composer
+        self._composed, self._hydra, self._composer = composed, composed.hydra, composer
         self._words = [str(override.input_line) for override in parsed]
         self._fixed = {override.key_or_group for override in parsed if not override.is_sweep_override()}
+        self._constant = [str(override.input_line) for override in parsed if not override.is_sweep_override()]
         self._directory = compose.output_dir(composed, sweep=True).absolute()
         self._launcher = launchers.identify(self._hydra.launcher)
         is_grid = self._hydra.sweeper._target_.endswith(".BasicSweeper")
@@ -61,19 +62,20 @@ class Sweep:
     def run(self, launch: Launch) -> None:
         stop_file, trouble = self._directory / job.STOP, None
         with folder.claim_sweep(self._directory), StopRequest(stop_file.touch) as stop:
-            self._check_earlier_jobs()
+            remainder = self._check_earlier_jobs()
             stop_file.unlink(missing_ok=True)
             shutil.rmtree(self._directory / job.OUTCOMES, ignore_errors=True)
             (self._directory / job.OUTCOMES).mkdir()
             with self._ray():
                 try:
-                    launch(self._job(), self._overrides())
+                    launch(self._job(), [*self._overrides(), *remainder.overrides])
                 except Exception as error:  # Hydra raises the first job's failure, once all have run
                     trouble = error
         outcomes = [json.loads(path.read_bytes()) for path in sorted((self._directory / job.OUTCOMES).glob("*.json"))]
         if trouble and not outcomes and stop.signal is None:
             raise InputError(f"the sweep could not start: {_one_line(trouble)}") from trouble
-        unfinished = self._list_jobs({Path(outcome["folder"]): outcome for outcome in outcomes})
+        earlier = {directory: {"words": words} for directory, words in remainder.done.items()}
+        unfinished = self._list_jobs(earlier | {Path(outcome["folder"]): outcome for outcome in outcomes})
         if stop.signal is not None:
             (self._directory / _BEST).unlink(missing_ok=True)  # it is of half a search
             print(f"go on with the same command and hydra.sweep.dir={self._directory}")
@@ -84,13 +86,23 @@ class Sweep:
         if problems:
             raise RunError("; ".join(problems))
 
-    def _check_earlier_jobs(self) -> None:
+    def _trial(self, chosen: list[str]) -> Config:
+        """With the search's constants, from its config file and then from the command line."""
+        listed = self._composer.listed(self._composed)
+        constant = [str(override.input_line) for override in listed if not override.is_sweep_override()]
+        return self._composer.load([*constant, *chosen, *self._constant])
+
+    def _check_earlier_jobs(self) -> search.Remainder:
+        sweeper = self._hydra.sweeper
+        if search.is_stored(self._hydra) and (remainder := search.take_up(self._directory, sweeper, self._trial)):
+            return remainder
         for directory, config in self._grid.items():
             if folder.holds_run(directory):
                 job.changes_to(directory, config)
-        is_random = (self._hydra.sweeper.get("sampler") or {}).get("seed", 0) is None
+        is_random = (sweeper.get("sampler") or {}).get("seed", 0) is None
         if is_random and any(map(folder.holds_run, self._directory.iterdir())):
             raise InputError(f"{self._directory} holds a search, which cannot be repeated without a sampler's seed")
+        return search.Remainder([], {})
 
     @contextlib.contextmanager
     def _ray(self) -> Iterator[None]:
@@ -114,6 +126,7 @@ class Sweep:
     def _overrides(self) -> list[str]:
         ours = [f"hydra.sweep.dir={self._directory}", "hydra.output_subdir=null"]
         ours += launchers.better_defaults(self._launcher, self._hydra, self._cores, self._fixed)
+        ours += launchers.gpu_requests(self._launcher, self._hydra, (config.device for config in self._configs))
         return [*self._words, *(str(overrides.parse(word).input_line) for word in ours)]
 
     def _list_jobs(self, outcomes: dict[Path, dict[str, Any]]) -> list[str]:

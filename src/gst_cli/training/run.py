@@ -21,6 +21,7 @@ from gst_cli.training.signals import StopRequest
 def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = False, salvage: bool = False) -> float:
     """Gives the final evaluation's mean return. The caller holds the folder's lock."""
     machine.use_threads(config.threads)
+    machine.repeat_bits_on(config.device)
     machine.commit()  # remembered now, since the checkout may move on while the run goes
     for notice in checks.notices(config):
         notify(notice)

@@ -1,9 +1,12 @@
-"""Turn Ctrl-C and SIGTERM into a request to stop between two steps."""
+"""Turn Ctrl-C, SIGTERM and a scheduler's warning into a request to stop between two steps."""
 
 import signal
 import threading
 from collections.abc import Callable
 from typing import Any
+
+# Batch systems warn of a time limit with either of the last two, which Windows lacks.
+_STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
 
 
 class StopRequest:
@@ -17,7 +20,7 @@ class StopRequest:
 
     def __enter__(self) -> "StopRequest":
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+            self._previous = {number: signal.signal(number, self._note) for number in _STOPPING}
         return self
 
     def __exit__(self, *_: object) -> None:
