@@ -42,6 +42,7 @@ def main() -> int:
         print(*pins, flush=True)
         path = os.pathsep.join(filter(None, (place, os.environ.get("PYTHONPATH"))))
         environment = os.environ | {"PYTHONPATH": path, "NUMBA_CACHE_DIR": str(Path(place, "kernels"))}
+        environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # a later version's plugin may not be in an earlier one
         return subprocess.call([sys.executable, "-m", "pytest", *for_pytest], cwd=ROOT, env=environment)
 
 
