@@ -115,7 +115,7 @@ def test_lengthened_run_equals_one_that_was_long_from_the_start(tmp_path, words)
 def test_lengthening_keeps_the_cubic_timetable_and_is_remembered(tmp_path):
     train(tmp_path, "gst=iterative", "steps=250")
     assert killed(lambda: resume(tmp_path, "steps=2000"), Workers, "collect", 1)
-    assert not (tmp_path / "summary.json").exists()
+    assert (summary(tmp_path)["status"], summary(tmp_path)["steps"]) == ("finished", 250)
     assert resume(tmp_path)["steps"] == 2000
     assert len({row["sparsity"] for row in rows(tmp_path) if int(row["step"]) >= 200}) == 1
 

@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import yaml
 from hydra import version as hydra_version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
@@ -22,14 +21,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from gst_cli.config import checks, overrides
+from gst_cli.config.loader import OWN_PROVIDER, Loader
+from gst_cli.config.own_folder import CONF_DIR
 from gst_cli.config.schema import Config
 from gst_cli.envs import control
 from gst_cli.errors import InputError, require, suggest
 from gst_cli.files import home_path
 
 HYDRA_VERSION = "1.3"
-_PACKAGE = Path(__file__).resolve().parents[1]
-CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 _PLUGINS = {
     "hydra/launcher=ray": "hydra-ray-launcher",
     "hydra/launcher=submitit": "hydra-submitit-launcher",
@@ -44,9 +43,14 @@ def _run_id() -> str:
     return secrets.token_hex(3)
 
 
+def _nth(place: int, values: Sequence[Any]) -> Any:
+    return values[place]
+
+
 def register_resolvers() -> None:
     setup_globals()
     OmegaConf.register_new_resolver("run_id", _run_id, replace=True)
+    OmegaConf.register_new_resolver("nth", _nth, replace=True)
 
 
 def _unreadable(error: BaseException) -> InputError:
@@ -77,10 +81,8 @@ class Composer:
         if user_dir is not None:
             if not Path(user_dir).is_dir():
                 raise InputError(f"--config-dir {user_dir} is not a folder")
-            search_path.prepend(
-                "command-line", f"file://{Path(user_dir).resolve()}", SearchPathQuery(provider="schema")
-            )
-        self._loader = ConfigLoaderImpl(search_path)
+            search_path.prepend(OWN_PROVIDER, f"file://{Path(user_dir).resolve()}", SearchPathQuery(provider="schema"))
+        self._loader = Loader(search_path)
         self._config_name = config_name
         self._ppo_needed: dict[tuple[str, ...], bool] = {}
         self.source = config_name, user_dir
@@ -145,6 +147,8 @@ class Composer:
             composed = self._loader.load_configuration(
                 self._config_name, list(words), RunMode.MULTIRUN if sweep else RunMode.RUN
             )
+        except InputError:
+            raise
         except _UNREADABLE as error:
             raise self._explain(error, words) from error
         composed.hydra.job.num = composed.hydra.job.id = numbered
@@ -167,7 +171,7 @@ class Composer:
     def jobs(self, parsed: Sequence[Override], composed: DictConfig) -> dict[Path, Config]:
         """The config of every job of a grid sweep, by its folder."""
         configs: dict[Path, Config] = {}
-        for number, words in enumerate(self._grid([*self._listed(composed), *parsed])):
+        for number, words in enumerate(self._grid([*self.listed(composed), *parsed])):
             own = [str(override.input_line) for override in self.with_algorithm(list(map(overrides.parse, words)))]
             job = self.compose(own, numbered=number)
             config, subdir = to_config(job), _resolved_path(job.hydra.sweep, "subdir")
@@ -178,7 +182,7 @@ class Composer:
     def extreme_trials(self, parsed: Sequence[Override], composed: DictConfig) -> list[Config]:
         """Two that stand for the jobs that a sweeper will choose: every key at its first value, and at its last."""
         ends = []
-        for override in (*self._listed(composed), *parsed):
+        for override in (*self.listed(composed), *parsed):
             value: Any = override.value()
             if override.is_interval_sweep():
                 values = [value.start, value.end]
@@ -191,7 +195,7 @@ class Composer:
             ends.append([f"{override.get_key_element()}={values[end]}" for end in (0, -1)])
         return [to_config(self.compose([pair[end] for pair in ends])) for end in (0, 1)]
 
-    def _listed(self, composed: DictConfig) -> list[Override]:
+    def listed(self, composed: DictConfig) -> list[Override]:
         return self.tidy([f"{key}={value}" for key, value in (composed.hydra.sweeper.get("params") or {}).items()])
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from gst_cli import files
 from gst_cli.papers.jobs import Plan
-from gst_cli.report import formats, runs
+from gst_cli.report import formats, metrics, runs
 from gst_cli.report.curves import COMPRESSION, EVALUATION, Curve
 from gst_cli.report.runs import FINISHED, Run
 from gst_cli.report.settings import ALGORITHM, METHOD, TASK
@@ -61,7 +61,7 @@ def _from_metrics(rows: Sequence[Mapping[str, str]]) -> dict[str, float]:
     figures = {}
     for name in UNCHANGED:  # a span's figure is new at its multiples
         span = int(name.rpartition("_")[2])
-        if shares := [_number(row[name]) for row in rows[1:] if name in row and int(row["step"]) % span == 0]:
+        if shares := [_number(row[name]) for row in rows[1:] if name in row and _number(row["step"]) % span == 0]:
             figures[name] = statistics.fmean(shares)
     sent, syncs = (_number(rows[-1][name]) - _number(rows[0][name]) for name in ("sync_bytes", "syncs"))
     return figures | {"bytes_per_sync": sent / syncs if syncs else math.nan}  # after the first anchor
@@ -93,7 +93,8 @@ def take(plan: Plan, sweep: Path, name: str) -> Run:
         return replace(run, seed=config.seed, summary=about, curves={})
     if run.note:  # its metrics cannot be read
         return replace(run, summary={**run.summary, **about})
-    rows = _rows(sweep / name / folder.METRICS)
+    columns = metrics.read(sweep / name / folder.METRICS, ("step", "sync_bytes", "syncs", *_CURVES), UNCHANGED)
+    rows = [dict(zip(columns, map(str, row), strict=True)) for row in zip(*columns.values(), strict=True)]
     return replace(run, summary={**run.summary, **about, **_from_metrics(rows)}, curves=_curves(rows))
 
 

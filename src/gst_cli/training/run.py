@@ -2,12 +2,13 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 from gst_cli import machine
 from gst_cli.config import checks
 from gst_cli.config.schema import Config
 from gst_cli.errors import InputError, Interrupted, RunError, notify
-from gst_cli.files import write_atomically
+from gst_cli.files import write_together
 from gst_cli.nets import warmup
 from gst_cli.training import curves, display, folder, loop, summary
 from gst_cli.training.checkpointing import Checkpointing
@@ -18,6 +19,7 @@ from gst_cli.training.signals import StopRequest
 def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = False, salvage: bool = False) -> float:
     """Gives the final evaluation's mean return. The caller holds the folder's lock."""
     machine.use_threads(config.threads)
+    machine.repeat_bits_on(config.device)
     machine.commit()  # remembered now, since the checkout may move on while the run goes
     for notice in checks.notices(config):
         notify(notice)
@@ -33,9 +35,10 @@ def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = 
             _run(experiment, checkpointing, directory, stop)
         except Exception as error:
             with contextlib.suppress(OSError):  # the disk may be what failed
-                _finish(experiment, directory, "failed", str(error))
+                _record_failure(experiment, directory, str(error))
             if isinstance(error, OSError):
-                where = f"at step {experiment.progress.step}; earlier checkpoints are safe"
+                safe = "the finished result and earlier" if folder.holds_result(directory) else "earlier"
+                where = f"at step {experiment.progress.step}; {safe} checkpoints are safe"
                 raise RunError(f"{error}, {where}. Put that right, then run gst-run resume={directory}") from error
             raise
     if stop.signal is not None:
@@ -50,7 +53,7 @@ def _resume(experiment: Experiment, directory: Path) -> None:
     if step:
         display.say(f"resuming from step {step:,}")
     folder.remove_drafts(directory)
-    (directory / folder.SUMMARY).unlink(missing_ok=True)  # it speaks of an end that no longer is one
+    folder.begin_attempt(directory)
 
 
 def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, stop: StopRequest) -> None:
@@ -81,10 +84,27 @@ def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, 
         _finish(experiment, directory, "interrupted")
 
 
-def _finish(experiment: Experiment, directory: Path, status: str, error: str | None = None) -> None:
-    figures = summary.summarise(experiment, status, error)
-    if experiment.metrics.rows:
-        image = curves.draw(experiment.metrics.rows, experiment.title, experiment.compression.shift_step)
-        write_atomically(directory / folder.CURVES, image)
-    write_atomically(directory / folder.SUMMARY, summary.encode(figures))
+def _plot(experiment: Experiment) -> dict[str, bytes]:
+    rows = experiment.metrics.rows
+    return {folder.CURVES: curves.draw(rows, experiment.title, experiment.compression.shift_step)} if rows else {}
+
+
+def _show(experiment: Experiment, directory: Path, figures: dict[str, Any]) -> None:
     display.show_summary(figures, directory, classifies=experiment.config.algo.task_kind == "images")
+
+
+def _finish(experiment: Experiment, directory: Path, status: str) -> None:
+    figures, contents = summary.summarise(experiment, status, None), _plot(experiment)
+    if folder.holds_result(directory):  # so the checkpoints have left the policy alone
+        contents[experiment.setup.policy_name] = experiment.setup.encode_policy(experiment.progress)
+    contents[folder.SUMMARY] = summary.encode(figures)
+    folder.record_end(directory, contents, is_finished=status == "finished")
+    _show(experiment, directory, figures)
+
+
+def _record_failure(experiment: Experiment, directory: Path, error: str) -> None:
+    figures = summary.summarise(experiment, "failed", error)
+    if not folder.holds_result(directory):
+        write_together({directory / name: image for name, image in _plot(experiment).items()})
+    folder.record_failure(directory, summary.encode(figures))
+    _show(experiment, directory, figures)
