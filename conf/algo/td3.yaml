@@ -21,3 +21,5 @@ target_actor: true
 actor_noise: 0.0
 actor_critics: 1
 saturation_penalty: 0.0
+initial_noise_scale: 1.0
+settle_steps: 30_000

@@ -1,10 +1,15 @@
 # @package _global_
 # What TD3 and SAC share. docs/tuning.md has the evidence.
+defaults:
+  - optional /tuned: modern_${gst}
+  - optional /modern: ${env}_${gst}
+
 recipe: modern
 algo:
   network: residual
   hidden_sizes: [128, 512, 512]
   bins: 101
+  batch_size: 128
   warmup_steps: 5000
   anneal_steps: 500_000
   tau: 0.02

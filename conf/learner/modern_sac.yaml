@@ -1,7 +1,6 @@
 # @package _global_
 defaults:
   - modern
-  - optional /tuned: modern_${gst}
 
 algo:
   initial_temperature: 0.01

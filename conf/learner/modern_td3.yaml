@@ -1,12 +1,12 @@
 # @package _global_
 defaults:
   - modern
-  - optional /tuned: modern_${gst}
 
 algo:
-  exploration_noise: 0.2
-  target_noise: 0.2
+  exploration_noise: 0.15
+  target_noise: 0.15
   target_actor: false
-  actor_noise: 0.2
+  actor_noise: 0.15
   actor_critics: 2
-  saturation_penalty: 5.0e-4
+  saturation_penalty: 4.0e-4
+  initial_noise_scale: 3.5

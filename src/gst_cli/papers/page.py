@@ -35,6 +35,7 @@ def _scores(result: Result, decimals: int) -> dict[str, str]:
         "against the first arm": percent(comparison.relative_difference(result), "+"),
         "verdict": result.verdict.replace("no dense group", "no baseline"),
         "average CR": percent(Estimate(comparison.compression(result).value)),
+        "stored values": tables.stored(result),
         **({} if classifies else {"traffic": tables.amount(result.sync_bytes, tables.BYTES)}),
         "time": tables.amount(result.wall_seconds, tables.SECONDS),
     }
@@ -68,9 +69,12 @@ def target_table(tasks: Tasks) -> list[Row]:
         if "gst" in arms and (gst := arms["gst"]).baseline:
             share = Estimate(*(1 + gap for gap in comparison.relative_difference(gst)))
             lead = Figure(f"{100 * claims.lead_over_iterative(arms).value:.1f} points")
-            figures = percent(Estimate(comparison.compression(gst).value)), lead, percent(share)
+            figures = percent(Estimate(comparison.compression(gst).value)), tables.stored(gst), lead, percent(share)
             rows.append([gst.group.task, comparison.budget(gst), *figures, claims.target_verdict(arms)])
-    return rows and [["task", "budget", "average CR", "above iterative", "return, of dense", "target"], *rows]
+    return rows and [
+        ["task", "budget", "average CR", "stored values", "above iterative", "return, of dense", "target"],
+        *rows,
+    ]
 
 
 def _time_table(tasks: Tasks, goals: Mapping[str, float]) -> list[Row]:

@@ -18,6 +18,7 @@ class Result:
     mean: Estimate
     interquartile_mean: Estimate
     compression_avg: Estimate
+    stored_values_avg: float
     sync_bytes: float
     wall_seconds: float
     baseline: Group | None
@@ -56,6 +57,7 @@ def result_of(group: Group, candidates: Sequence[Group], margin: float) -> Resul
         statistics.bootstrap(returns),
         statistics.bootstrap(returns, statistics.interquartile_mean),
         statistics.bootstrap(group.figures("compression_avg")),
+        float(group.figures("stored_values_avg").mean()),
         float(group.figures("sync_bytes").mean()),
         float(group.figures("wall_seconds").mean()),
         *_compare(group, candidates, margin),

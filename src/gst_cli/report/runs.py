@@ -18,7 +18,7 @@ from gst_cli.report.settings import Settings
 from gst_cli.training import folder
 
 FINISHED = "finished"
-FIGURES = ("final_return", "compression_avg", "compression_final", "sync_bytes", "wall_seconds")
+FIGURES = ("final_return", "compression_avg", "compression_final", "sync_bytes", "wall_seconds", "stored_values_avg")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,8 @@ class Run:
 
     def figure(self, name: str) -> float:
         """A number of the summary; NaN if it has none."""
+        if name == "stored_values_avg" and name not in self.summary:  # CR is defined by it
+            return self.figure("parameters_dense") * (1 - self.figure("compression_avg"))
         value = self.summary.get(name, math.nan)
         return float(value) if type(value) in (int, float) and abs(value) < curves.LARGEST else math.nan
 

@@ -27,6 +27,8 @@ _NO_EFFECT = {"seed", "log.", "checkpoint.", "eval.every_steps", "ray.address"}
 # A key, or a section with its dot → the key that decides whether it is used, and the values under which it is.
 _USED_IF = {
     "gst.block": (METHOD, ("gst", "circulant")),
+    **{f"gst.{network}.block": (METHOD, ("gst", "circulant")) for network in ("actor", "critic")},
+    **{f"gst.{network}.max_sparsity": (METHOD, ("gst", "iterative")) for network in ("actor", "critic")},
     "gst.conversion": (METHOD, ("gst", "circulant")),
     "gst.s_shift": (METHOD, ("gst",)),
     "gst.layers.": (METHOD, ("gst", "circulant", "iterative")),
@@ -66,7 +68,9 @@ def read(directory: Path) -> dict[str, Any]:
     path = directory / name
     try:
         values = documents.read(path) if name == RESOLVED else _read_composed(path)
-        settings = {key: _hashable(value) for key, value in (_DEFAULTS | checks.flatten(values)).items()}
+        given = checks.flatten(values)
+        known = _DEFAULTS | checks.algorithm_defaults(given.get(ALGORITHM)) | given
+        settings = {key: _hashable(value) for key, value in known.items()}
     except (yaml.YAMLError, OmegaConfBaseException, AssertionError, AttributeError, TypeError, RecursionError):
         raise DamagedFileError(path, "it cannot be read as a config") from None
     for key, kind in _REQUIRED.items():

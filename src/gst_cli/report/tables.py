@@ -37,6 +37,11 @@ def amount(value: float, units: Mapping[str, float]) -> Figure:
     return Figure(f"{value / units[unit]:.{0 if unit == 'B' else 1}f} {unit}")
 
 
+def stored(result: Result) -> Figure:
+    """A wider network reaches a high CR more easily, so this stands beside it."""
+    return MISSING if math.isnan(values := result.stored_values_avg) else Figure(f"{values:,.0f}")
+
+
 def seeds(group: Group) -> Figure:
     counted = len(group.runs)
     return Figure(counted if counted == group.seeds_started else f"{counted} of {group.seeds_started}")
@@ -53,13 +58,15 @@ def _rounded(result: Result, decimals: int) -> list[str]:
         with_interval(result.difference, decimals, "+"),
         result.verdict,
         MISSING if math.isnan(ratio) else Figure(f"{ratio:z.1%}"),
+        stored(result),
         amount(result.sync_bytes, BYTES),
         amount(result.wall_seconds, SECONDS),
     ]
 
 
 def readable(report: Report) -> list[Row]:
-    header = ["task", "group", "seeds", "mean return", "IQM", "minus dense", "verdict", "avg. CR", "traffic", "time"]
+    header = ["task", "group", "seeds", "mean return", "IQM", "minus dense", "verdict"]
+    header += ["avg. CR", "stored", "traffic", "time"]
     rows, against = [header], ["against"]
     for results in report.tasks.values():
         decimals = decimals_for(results)
@@ -78,7 +85,7 @@ def of_groups(report: Report) -> list[list[object]]:
     always = [TASK, ALGORITHM, METHOD, "steps"]
     keys = always + labels.ordered({key for result in report.results for key in result.group.keys} - set(always))
     estimates = [f"{name}{end}" for name in _ESTIMATES for end in ("", "_low", "_high")]
-    rest = ["baseline", "verdict", "margin", "compression_avg", "sync_bytes", "wall_seconds"]
+    rest = ["baseline", "verdict", "margin", "compression_avg", "sync_bytes", "wall_seconds", "stored_values_avg"]
     rows: list[list[object]] = [["task", "group", "seeds", "seeds_started", *estimates, *rest, *keys, "format_version"]]
     for result in report.results:
         group = result.group
@@ -87,7 +94,7 @@ def of_groups(report: Report) -> list[list[object]]:
                 *(group.task, group.label, len(group.runs), group.seeds_started),
                 *(*result.mean, *result.interquartile_mean, *result.difference),
                 *(result.baseline and result.baseline.label, result.verdict, report.margin),
-                *(result.compression_avg.value, result.sync_bytes, result.wall_seconds),
+                *(result.compression_avg.value, result.sync_bytes, result.wall_seconds, result.stored_values_avg),
                 *(_setting(group.settings.get(key)) for key in keys),
                 FORMAT_VERSION,
             ]

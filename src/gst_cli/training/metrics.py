@@ -38,7 +38,8 @@ class Metrics:
         self._loss_counts = dict.fromkeys(loss_names, 0)
 
     def open(self, directory: Path, progress: Progress) -> None:
-        self.rows = self.rows or [self.row(progress)]
+        now = self.row(progress)  # the rows of an earlier release may lack some of its columns
+        self.rows = [dict.fromkeys(now, math.nan) | row for row in self.rows or [now]]
         self._logs = Logs(directory, self.rows)
 
     def after_update(self, progress: Progress, losses: Losses) -> None:

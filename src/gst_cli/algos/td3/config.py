@@ -8,7 +8,7 @@ from pydantic.dataclasses import dataclass
 from gst_cli.algos.base import Explorer, Learner
 from gst_cli.algos.config import Context
 from gst_cli.algos.off_policy.config import OffPolicyConfig
-from gst_cli.fields import NUMBER, STRICT, Amount
+from gst_cli.fields import NUMBER, STRICT, Amount, Count, Positive
 from gst_cli.spaces import Spaces
 
 
@@ -22,6 +22,15 @@ class TD3Config(OffPolicyConfig):
     actor_noise: Amount = 0.0
     actor_critics: Annotated[int, Field(ge=1, le=2), NUMBER] = 1
     saturation_penalty: Amount = 0.0
+    initial_noise_scale: Positive = 1.0
+    settle_steps: Count = 30_000
+
+    def noise_scale(self, step: int) -> float:
+        """Of every noise. It goes evenly to 1 in the `settle_steps` after the warm-up.
+
+        Much noise at first does what SAC's entropy does: it keeps the actor from chasing a young critic's errors.
+        """
+        return 1 + (self.initial_noise_scale - 1) * max(1 - (step - self.warmup_steps) / self.settle_steps, 0)
 
     def learner(self, spaces: Spaces, context: Context) -> Learner:
         from gst_cli.algos.td3.learner import TD3

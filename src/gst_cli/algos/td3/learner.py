@@ -13,10 +13,11 @@ from gst_cli.spaces import Spaces
 class TD3Explorer(NoisyExplorer):
     def __init__(self, config: TD3Config, spaces: Spaces, context: Context, worker: int) -> None:
         super().__init__(config, spaces, context, worker)
-        self._deviation = config.exploration_noise
+        self._config, self._workers = config, context.workers
 
     def _perturbed(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return (np.tanh(outputs) + self._deviation * noise).clip(-1, 1)
+        deviation = self._config.exploration_noise * self._config.noise_scale(self._steps * self._workers)
+        return (np.tanh(outputs) + deviation * noise).clip(-1, 1)
 
 
 class TD3(OffPolicy):
@@ -28,7 +29,7 @@ class TD3(OffPolicy):
 
     def _smoothed(self, action: np.ndarray, deviation: float) -> np.ndarray:
         noise, most = deviation * self._noise.standard_normal(action.shape, np.float32), self._config.target_noise_clip
-        return (action + noise.clip(-most, most)).clip(-1, 1)
+        return (action + self._config.noise_scale(self._steps) * noise.clip(-most, most)).clip(-1, 1)
 
     def _next_action(self, outputs: np.ndarray) -> tuple[np.ndarray, None]:
         return self._smoothed(np.tanh(outputs), self._config.target_noise), None
@@ -38,6 +39,6 @@ class TD3(OffPolicy):
         config, action = self._config, np.tanh(outputs)
         judged = self._smoothed(action, config.actor_noise) if config.actor_noise else action
         loss, by_action = self._judge(inputs, judged)
-        penalty = config.saturation_penalty / len(outputs)
+        penalty = config.saturation_penalty * config.noise_scale(self._steps) ** 2 / len(outputs)
         losses = {"actor_loss": loss + penalty * float(np.square(outputs).sum())}
         return losses, by_action * (1 - action * action) + 2 * penalty * outputs
