@@ -8,6 +8,7 @@ defaults:
   - env: halfcheetah # after the groups whose option a task may choose
   - optional learner: ${recipe}_${algo}
   - optional preset: ${env}_${algo}
+  - optional tuned: ${recipe}_${env}_${algo}_${gst} # what the baselines and gst=plain must not get
   - tune: null
   - override hydra/job_logging: disabled
 

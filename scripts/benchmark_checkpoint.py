@@ -18,6 +18,8 @@ import psutil
 
 from gst_cli import machine
 
+CLASSIC = "env=humanoid", "algo=td3", "recipe=classic"
+
 
 def run(folder: Path, *words: str) -> tuple[float, dict[int, float]]:
     """The process's peak resident MB, and the highest sample seen since each row was logged."""
@@ -52,7 +54,7 @@ def memory(folder: Path) -> None:
 
 
 def share_of_time(folder: Path) -> None:
-    run(folder, "env=humanoid", "recipe=classic", "steps=40_000", f"hydra.run.dir={folder}")
+    run(folder, *CLASSIC, "steps=40_000", f"hydra.run.dir={folder}")
     summary = json.loads((folder / "summary.json").read_text())
     with (folder / "metrics.csv").open(newline="") as file:
         started = float(next(csv.DictReader(file))["wall_seconds"])

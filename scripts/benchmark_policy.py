@@ -18,7 +18,7 @@ import torch
 from gst_cli import load_policy, machine
 from gst_cli.policy import export, graph
 
-BRIEF = "env=humanoid recipe=classic steps=400 algo.warmup_steps=300 eval.episodes=1"
+BRIEF = "env=humanoid algo=td3 recipe=classic steps=400 algo.warmup_steps=300 eval.episodes=1"
 PRUNED = "gst.prune.schedule=cubic gst.prune.max_sparsity="
 VARIANTS = ("gst.block=4", f"{PRUNED}0.5", f"{PRUNED}0.8", "sync.dtype=fp32", "gst=dense")
 

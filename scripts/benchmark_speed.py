@@ -51,7 +51,12 @@ def contestants(task: str) -> list[str]:
 
 def settings(task: str, steps: int, data_dir: Path | None) -> list[str]:
     if task not in STEPS:
-        plain = "recipe=classic", "algo.normalize_observations=false", "algo.weight_decay=0"  # as the peers run
+        plain = (
+            "algo=td3",
+            "recipe=classic",
+            "algo.normalize_observations=false",
+            "algo.weight_decay=0",
+        )  # as the peers run
         return [f"env={task}", f"steps={WARMUP_STEPS + steps}", f"algo.warmup_steps={WARMUP_STEPS}", *plain]
     env, algo = task.split(":")
     return [f"env={env}", f"algo={algo}", f"steps={steps}", *([f"env.data_dir={data_dir}"] * (algo == "supervised"))]

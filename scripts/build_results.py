@@ -12,9 +12,9 @@ from gst_cli.report import formats
 from gst_cli.report.runs import Run
 
 ROOT = Path(__file__).resolve().parents[1]
-ORDER = ("td3_mujoco", "conversions", "football", "breakout", "cifar10", "imagenet", "pulse_sparsity")
+ORDER = ("modern", "td3_mujoco", "conversions", "football", "breakout", "cifar10", "imagenet", "pulse_sparsity")
 CURVES, FRONTIER = "learning_curves", "return_vs_compression"
-WITH_FRONTIER = ("td3_mujoco", "conversions")  # the others have too few ratios to plot against
+WITH_FRONTIER = ("modern", "td3_mujoco", "conversions")  # the others have too few ratios to plot against
 HEADLINE = re.compile(r"(?<=<!-- from scripts/build_results.py -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
@@ -61,7 +61,7 @@ def build(*, with_plots: bool) -> dict[Path, bytes]:
             if with_plots:
                 made[ROOT / "docs" / path] = images[f"{plot}.png"]
         sections += sources(found[name])
-        if experiment.goals and (target := page.target_table(tasks)):
+        if name == ORDER[0] and (target := page.target_table(tasks)):
             headline = f"{formats.markdown(target)}\n\n![learning curves](docs/{paths[CURVES]})\n"
             readme = HEADLINE.sub(headline.replace("\\", r"\\"), readme)
     opening = [

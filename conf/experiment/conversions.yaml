@@ -17,11 +17,11 @@ budgets:
   smoke:
     - env: halfcheetah
       settings: >-
-        recipe=classic steps=300 algo.warmup_steps=100 algo.batch_size=32 algo.buffer_size=1000 algo.hidden_sizes=[64,64]
+        algo=td3 recipe=classic steps=300 algo.warmup_steps=100 algo.batch_size=32 algo.buffer_size=1000 algo.hidden_sizes=[64,64]
         env.max_episode_steps=10 gst.prune.every_steps=10 gst.prune.step=0.25 gst.prune.window_episodes=1 eval.episodes=1
       seeds: 1
   desk:
-    - {env: halfcheetah, settings: recipe=classic steps=50000 eval.every_steps=5000, seeds: 3}
+    - {env: halfcheetah, settings: algo=td3 recipe=classic steps=50000 eval.every_steps=5000, seeds: 3}
   paper:
-    - {env: halfcheetah, settings: recipe=classic steps=1000000, seeds: 10}
-    - {env: humanoid, settings: recipe=classic steps=1000000, seeds: 10}
+    - {env: halfcheetah, settings: algo=td3 recipe=classic steps=1000000, seeds: 10}
+    - {env: humanoid, settings: algo=td3 recipe=classic steps=1000000, seeds: 10}

@@ -1,7 +1,7 @@
 # docs/experiments.md describes these files.
 title: TD3 on MuJoCo
 about: >-
-  `gst` has the tuned defaults. The other tied arms follow the paper's rule as we reconstruct it, and a number
+  Every arm has the classic recipe, and `gst` its tuned settings. The other tied arms follow the paper's rule as we reconstruct it, and a number
   at the end of their names is B or S_shift. `iterative` prunes on the standard
   timetable. A `narrow` dense network, named for its width, has about as many parameters as `gst` stores on average. We run the v5 tasks,
   since the paper's v2 no longer install; Humanoid-v5 has 348 observations.
@@ -29,21 +29,21 @@ budgets:
   smoke:
     - env: halfcheetah
       settings: &short >-
-        recipe=classic steps=400 algo.warmup_steps=200 algo.batch_size=32 algo.buffer_size=1000 env.max_episode_steps=20
+        algo=td3 recipe=classic steps=400 algo.warmup_steps=200 algo.batch_size=32 algo.buffer_size=1000 env.max_episode_steps=20
         gst.prune.every_steps=20 eval.episodes=1 eval.every_steps=80
       seeds: 1
       arms: dense iterative gst narrow_116
     - {env: humanoid, settings: *short, seeds: 1, arms: dense gst friendly_0.25}
   desk:
-    - {env: halfcheetah, settings: recipe=classic steps=200000, seeds: 5, arms: dense iterative gst narrow_116}
-    - {env: humanoid, settings: recipe=classic steps=500000, seeds: 3, arms: dense gst friendly_0.25}
+    - {env: halfcheetah, settings: algo=td3 recipe=classic steps=200000, seeds: 5, arms: dense iterative gst narrow_116}
+    - {env: humanoid, settings: algo=td3 recipe=classic steps=500000, seeds: 3, arms: dense gst friendly_0.25}
   paper:
-    - {env: halfcheetah, settings: recipe=classic steps=1000000, seeds: 10, arms: narrow_116}
-    - {env: humanoid, settings: recipe=classic steps=1000000, seeds: 10, arms: narrow_76}
+    - {env: halfcheetah, settings: algo=td3 recipe=classic steps=1000000, seeds: 10, arms: narrow_116}
+    - {env: humanoid, settings: algo=td3 recipe=classic steps=1000000, seeds: 10, arms: narrow_76}
     - env: halfcheetah
       settings: steps=1000000
       seeds: 10
       arms: &grid >-
         dense iterative iterative_early gst plain circulant_2 circulant_4 tied_cubic plain_0.25 plain_0.5 friendly_0.25
         friendly_0.5 block_2 block_2_0 block_2_0.25 block_2_0.5
-    - {env: humanoid, settings: recipe=classic steps=1000000, seeds: 10, arms: *grid}
+    - {env: humanoid, settings: algo=td3 recipe=classic steps=1000000, seeds: 10, arms: *grid}

@@ -1,4 +1,3 @@
 # @package _global_
 defaults:
-  - optional /classic: ${env}_td3
-  - optional /tuned: classic_${env}_td3_${gst}
+  - optional classic: ${env}_td3

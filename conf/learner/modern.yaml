@@ -1,8 +1,7 @@
 # @package _global_
 # What TD3 and SAC share. docs/tuning.md has the evidence.
 defaults:
-  - optional /tuned: modern_${gst}
-  - optional /modern: ${env}_${gst}
+  - optional pruning: ${gst}
 
 recipe: modern
 algo:

@@ -92,12 +92,15 @@ def test_run_killed_before_its_first_checkpoint_starts_again(unbroken, tmp_path)
     "words",
     [
         *(
-            f"env={name} env.max_episode_steps=null"
+            f"env={name} env.max_episode_steps=null recipe=modern"
             for name in ("halfcheetah", "humanoid", "hopper", "walker2d", "ant")
         ),
         "sync=none gst.s_shift=0.1 gst.prune.every_steps=5 env.max_episode_steps=4",
         "sync=dense gst.s_shift=0 gst.block=8",
         "gst=dense sync.dtype=fp16",
+        "algo=sac",
+        "algo=sac recipe=modern workers=3 gst.critic.block=[4,2] gst.s_shift=0.1 env.max_episode_steps=4",
+        "recipe=modern gst.prune.regrow=0.2 algo.policy_delay=7 gst.prune.every_steps=3 env.max_episode_steps=4",
         f"workers=4 sync.blocking=false sync.link.mbit_per_s=0.2 sync.link.latency_ms=9 {' '.join(FAULTS)}",
         f"workers=4 {' '.join(FAULTS)}",
         "sync=adaptive sync.error_feedback=false sync.link.mbit_per_s=0.2",
@@ -205,10 +208,12 @@ def test_run_can_be_resumed_as_soon_as_its_folder_is_claimed(unbroken, tmp_path)
     assert outcome(tmp_path) == unbroken
 
 
-def test_run_of_version_1_still_resumes(tmp_path):
+@pytest.mark.parametrize(("fixture", "recipe"), [("run-v1", "classic"), ("run-v2", "modern")])
+def test_run_of_each_version_still_resumes(tmp_path, fixture, recipe):
     """Its task is plain arithmetic, so it is restored on any processor."""
-    folder = shutil.copytree(TESTS / "fixtures" / "run-v1", tmp_path / "run")
+    folder = shutil.copytree(TESTS / "fixtures" / fixture, tmp_path / "run")
     logged = rows(folder)
-    assert resume(folder)["weights_sha256"] == summary(TESTS / "fixtures" / "run-v1")["weights_sha256"]
-    assert resume(folder, "steps=60")["episodes_restarted"] == 0
+    assert resume(folder)["weights_sha256"] == summary(TESTS / "fixtures" / fixture)["weights_sha256"]
+    assert resume(folder, "steps=60", f"recipe={recipe}")["episodes_restarted"] == 0
     assert [{key: new[key] for key in old} for old, new in zip(logged, rows(folder), strict=False)] == logged
+    assert (rows(folder)[-1]["step"], rows(folder)[-1]["format_version"]) == ("60", "1")

@@ -24,7 +24,7 @@ def test_actor_and_critics_have_their_own_blocks_and_sparsities():
         assert names == ["block2_friendly_block4", "circulant8", "circulant8"]
     for name, sparsity in (("actor", 0.9), ("critic1", 0.3), ("critic2", 0.3)):
         for layer in layers(trial, name):
-            assert (layer.weight == 0).float().mean().item() == pytest.approx(sparsity, abs=0.03)
+            assert layer.expand(was_pruned).float().mean().item() == pytest.approx(sparsity, abs=0.03)
 
 
 def test_each_layer_shifts_to_its_own_second_structure():
@@ -58,9 +58,9 @@ def test_only_with_regrowth_does_a_pruned_value_come_back_and_learn(regrow, fast
     trial = advance(
         experiment(*words, "env.max_episode_steps=4", "gst.prune.step=0.2", "gst.prune.every_steps=10"), 200
     )
-    ratio, layer = trial.compression.ratio, layers(trial, "critic1")[0]
+    ratio, layer = trial.compression.ratio, layers(trial, "critic1")[1]
     was_pruned = ~layer.mask
-    assert (layer.weight == 0).float().mean().item() == pytest.approx(0.2, abs=0.01)
+    assert layer.expand(was_pruned).float().mean().item() == pytest.approx(0.2, abs=0.01)
     advance(trial, 15)
     assert bool(layer.values[was_pruned].any()) == bool(regrow)
     assert trial.compression.ratio == ratio

@@ -29,6 +29,21 @@ def test_only_gst_gets_the_tuned_settings(env):
     assert compose.load(f"env={env}", "gst.prune.max_sparsity=0.6").gst.prune.max_sparsity == 0.6
 
 
+@pytest.mark.parametrize("env", ["halfcheetah", "humanoid", "hopper", "walker2d", "ant"])
+def test_every_gst_option_gets_the_same_modern_learner_on_mujoco(env):
+    options = "gst", "plain", "dense", "circulant", "iterative"
+    gst, *others = (compose.load(f"env={env}", "algo=td3", f"gst={option}") for option in options)
+    assert (gst.recipe, gst.algo.network, gst.gst.prune.max_sparsity) == ("modern", "residual", 0.4)
+    assert [(other.algo, other.gst.prune.max_sparsity) for other in others] == [(gst.algo, 0.8)] * 4
+
+
+@pytest.mark.parametrize("words", ["env=pendulum", "env=pendulum algo=sac", "env=ant algo=ppo", "env=cifar10"])
+def test_elsewhere_the_recipe_is_classic(words):
+    config = compose.load(*words.split())
+    assert config == compose.load(*words.split(), "recipe=classic")
+    assert config.recipe == "classic"
+
+
 @pytest.mark.parametrize(
     ("words", "algo", "block", "sync"),
     [
@@ -77,6 +92,11 @@ def test_standard_cubic_timetable_runs_from_20_to_80_percent():
         ("batch_size=4", "did you mean algo.batch_size"),
         ("gst.conversion=projektion", "did you mean projection"),
         ("gst.block=3", "gst.block=3 is not valid: it must be one of 1, 2, 4, 8, 16"),
+        ("gst.critic.block=[4,3]", "gst.critic.block=3 is not valid: it must be one of 1, 2, 4, 8, 16"),
+        ("recipe=moden", "did you mean modern"),
+        ("algo=td3 eval.sample=true", "needs a policy that samples"),
+        ("env=cartpole algo=sac", "algo=sac needs continuous actions"),
+        ("env=pendulum gst=dense algo.hidden_sizes=[8000,8000] workers=4000", "workers=4000 with"),
         ("gst.block=true", "must be a number"),
         ("gst.s_shift=2", "gst.s_shift=2 is not valid: it must be less than or equal to 1"),
         ("gst.s_shift=nan", "gst.s_shift=nan"),

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from gst_cli import load_policy
 from gst_cli.compress.structures import STRUCTURES
+from gst_cli.files import DamagedFileError
 from gst_cli.nets import catalogue
 from gst_cli.policy import container, export, file, graph
 from gst_cli.policy.actor import Actor, Architecture, is_statistic
@@ -22,6 +23,7 @@ from gst_cli.training.checkpointing import Checkpointing
 from harness import SHIFTING, TESTS, advance, damage, experiment, toy
 
 FIXTURE = TESTS / "fixtures" / "run-v1" / "policy.gst"
+NEWEST = TESTS / "fixtures" / "run-v2" / "policy.gst"
 ORIGIN = file.Origin(env_id="None-v0", env_options={}, step=0, seed=0, eval_episodes=1)
 
 
@@ -95,6 +97,31 @@ def test_file_onnx_and_plain_weights_act_as_the_worker_does(tmp_path, words):
     np.testing.assert_allclose(actions, expected.reshape(20, -1), atol=1e-5)
 
 
+@pytest.mark.parametrize("algo", ["td3", "sac"])
+def test_modern_policy_keeps_its_norms_and_statistics_in_the_worker_the_file_and_the_exports(tmp_path, algo):
+    words = "env=hopper", "recipe=modern", f"algo={algo}", "sync.dtype=fp32", "algo.learning_rate=1e-2", *SHIFTING
+    trial = advance(experiment(*words), 200)
+    observations = np.random.default_rng(0).standard_normal((20, 11), np.float32)
+    with torch.no_grad():
+        expected = trial.learner.actor.body.eval()(torch.from_numpy(observations))[:, :3].tanh()
+    policy = load_policy(saved(trial, tmp_path))
+    session = onnxruntime.InferenceSession(graph.to_onnx(policy))
+    np.testing.assert_allclose(policy(observations), expected, atol=1e-5)
+    np.testing.assert_allclose(session.run(["action"], {"observation": observations})[0], expected, atol=1e-5)
+
+    plain = safetensors.torch.load(export.to_safetensors(policy))
+
+    def norm(name, x):
+        own = (plain[f"layers.{name}.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
+        return torch.nn.functional.batch_norm(x, *own)
+
+    x = norm("0", torch.from_numpy(observations)) @ plain["layers.1.weight"].T
+    x = x + norm("2.3", norm("2.1", x @ plain["layers.2.0.weight"].T).relu() @ plain["layers.2.2.weight"].T).relu()
+    x = torch.nn.functional.rms_norm(x, [32], plain["layers.3.weight"], 1e-5)
+    outputs = x @ plain["layers.4.weight"].T + plain["layers.4.bias"]
+    np.testing.assert_allclose(outputs[:, :3].tanh(), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(("dtype", "width"), [("bf16", 2), ("fp32", 4)])
 def test_humanoid_file_is_small_and_shrinks_in_proportion(tmp_path, dtype, width):
     timetable = "gst=plain", "gst.prune.schedule=cubic", "gst.prune.start_step=0", "gst.prune.end_step=1"
@@ -106,15 +133,16 @@ def test_humanoid_file_is_small_and_shrinks_in_proportion(tmp_path, dtype, width
     assert whole - pruned == pytest.approx(0.8 * covered * width - covered / 8, abs=300)
 
 
-def test_policy_of_version_1_acts_as_it_did_without_hydra_or_a_simulator():
+@pytest.mark.parametrize("fixture", [FIXTURE, NEWEST], ids=["v1", "v2"])
+def test_policy_of_each_version_acts_as_it_did_without_hydra_or_a_simulator(fixture):
     code = f"""
 import sys
 sys.modules.update(dict.fromkeys(["hydra", "omegaconf", "gymnasium", "mujoco"]))
 from gst_cli import load_policy
-print(load_policy({str(FIXTURE)!r})([[0.5, 1], [0.1, 4]]).tolist())
+print(load_policy({str(fixture)!r})([[0.5, 1], [0.1, 4]]).tolist())
 """
     actions = json.loads(subprocess.check_output([sys.executable, "-c", code]))
-    session = onnxruntime.InferenceSession(FIXTURE.with_suffix(".onnx"))
+    session = onnxruntime.InferenceSession(fixture.with_suffix(".onnx"))
     np.testing.assert_allclose(actions, session.run(None, {"observation": [[0.5, 1], [0.1, 4]]})[0], atol=1e-5)
 
 
@@ -153,9 +181,9 @@ def test_oversized_file_is_refused_unread(tmp_path, head):
     assert peak < 1 << 20
 
 
-def rewritten(path, change, version=1):
+def rewritten(path, change, version=1, fixture=FIXTURE):
     """The fixture with a change, under a good checksum."""
-    tensors, description = container.read(FIXTURE, 1)
+    tensors, description = container.read(fixture, file.FORMAT_VERSION)
     del description["format_version"], description["sha256"]
     change(tensors, description)
     path.write_bytes(container.encode(tensors, description, version))
@@ -184,6 +212,21 @@ def test_false_description_or_tensor_is_refused(path, data):
 def test_huge_declared_network_is_refused(path, width, message):
     with pytest.raises(ValueError, match=message):
         load_policy(rewritten(path, lambda _, description: description.update(sizes=[2, width, width, 1])))
+
+
+@given(st.data())
+def test_false_operation_is_refused_or_still_runs(path, data):
+    def change(_, description):
+        operations = description["architecture"]["network"]["operations"]
+        operation = data.draw(st.sampled_from([*operations, *operations[2]["operations"]]))
+        key = data.draw(st.sampled_from(["op", "outputs", "structure", "operations", "relu", "bias"]))
+        operation[key] = data.draw(JSON | st.sampled_from(["linear", "relu", "conv", "residual", "rms_norm", "xor16"]))
+
+    try:
+        actions = load_policy(rewritten(path, change, 2, NEWEST))([0.5, 1])
+    except DamagedFileError:
+        return
+    assert 2 <= actions.item() <= 6
 
 
 def test_later_version_is_refused(path):

@@ -20,6 +20,7 @@ _SPEEDS = {
     "cifar10": (0.85, 0.87),
     "imagenet": (0.11, 0.17),
 }
+_MODERN_SPEEDS = 45, 78  # on Humanoid; the smaller tasks are about a tenth faster
 _GRPO_SECONDS, _GRPO_PARAMETERS = 5, 135e6
 
 
@@ -27,7 +28,7 @@ def _step_seconds(env: str, config: Config) -> float:
     if isinstance(config.algo, GRPOConfig):
         size = re.search(r"(\d+(?:\.\d+)?)([MB])\b", config.algo.model)
         return _GRPO_SECONDS * (float(size[1]) * {"M": 1e6, "B": 1e9}[size[2]] / _GRPO_PARAMETERS if size else 1)
-    dense, tied = (1 / speed for speed in _SPEEDS[env])
+    dense, tied = (1 / speed for speed in (_MODERN_SPEEDS if config.recipe == "modern" else _SPEEDS[env]))
     if not config.gst.ties:
         return dense
     return tied if config.gst.s_shift == 1 else (dense + tied) / 2

@@ -1,0 +1,3 @@
+# @package _global_
+defaults:
+  - modern_humanoid_td3_gst
