@@ -37,6 +37,7 @@ gst:
   prune:
     schedule: reward
     start_step: null
+    earliest_step: 0
     end_step: null
     every_steps: 2000
     step: 0.02

@@ -37,8 +37,7 @@ def run(folder: Path, *words: str) -> tuple[float, dict[int, float]]:
 
 def memory(folder: Path) -> None:
     words = (
-        "env=humanoid",
-        "recipe=classic",
+        *CLASSIC,
         "algo.warmup_steps=1_100_000",
         "steps=1_130_000",
         f"hydra.run.dir={folder}",

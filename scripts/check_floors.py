@@ -1,6 +1,6 @@
 """Run tests with some dependencies at the lowest versions that pyproject.toml allows.
 
-    .venv/bin/python scripts/check_floors.py numba -- tests/compress/test_fast_path.py
+    .venv/bin/python scripts/check_floors.py numba -- tests/nets/test_fast_path.py
 
 They are installed into a temporary folder, which comes first on the path. .venv is left as it is.
 """

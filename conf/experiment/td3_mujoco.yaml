@@ -41,7 +41,7 @@ budgets:
     - {env: halfcheetah, settings: algo=td3 recipe=classic steps=1000000, seeds: 10, arms: narrow_116}
     - {env: humanoid, settings: algo=td3 recipe=classic steps=1000000, seeds: 10, arms: narrow_76}
     - env: halfcheetah
-      settings: steps=1000000
+      settings: algo=td3 recipe=classic steps=1000000
       seeds: 10
       arms: &grid >-
         dense iterative iterative_early gst plain circulant_2 circulant_4 tied_cubic plain_0.25 plain_0.5 friendly_0.25

@@ -42,7 +42,10 @@ class Reference:
 
     def act(self, outputs, deviation):
         if self.config.name == "td3":
-            noisy = outputs.tanh() + self.scale * (deviation * self.noise()).clamp(-0.5, 0.5)
+            noise = self.scale * (deviation * self.noise()).clamp(-1, 1)
+            if self.config.noise_before_tanh:
+                return (outputs + noise).tanh(), 0
+            noisy = outputs.tanh() + noise
             return noisy + (noisy.clamp(-1, 1) - noisy).detach(), 0
         mean, spread = outputs.chunk(2, 1)
         normal = Normal(mean, (-5 + 3.5 * (spread.tanh() + 1)).exp())

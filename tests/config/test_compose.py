@@ -70,6 +70,8 @@ def test_task_alone_picks_its_algorithm_and_settings(words, algo, block, sync):
     ("words", "notice"),
     [
         ("algo=ppo steps=2000", "first rollout of 2048"),
+        ("env=humanoid steps=5e4", "gst.prune.start_step=60000 with"),
+        ("gst.actor.max_sparsity=0.8 gst.s_shift=0.6", "may not reach it"),
         ("env=breakout steps=1e5", "little or no pruning"),
         ("env=gym env.id=ALE/Pong-v5", "env=breakout env.id=ALE/Pong-v5"),
     ],
@@ -80,6 +82,7 @@ def test_settings_that_do_less_than_they_seem_to_say_so(words, notice):
 
 def test_standard_cubic_timetable_runs_from_20_to_80_percent():
     assert compose.load("gst=iterative", "steps=1000").pruning_steps == (200, 800)
+    assert compose.load("env=humanoid", "gst.prune.schedule=cubic", "steps=1000").pruning_steps == (200, 800)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +96,10 @@ def test_standard_cubic_timetable_runs_from_20_to_80_percent():
         ("gst.conversion=projektion", "did you mean projection"),
         ("gst.block=3", "gst.block=3 is not valid: it must be one of 1, 2, 4, 8, 16"),
         ("gst.critic.block=[4,3]", "gst.critic.block=3 is not valid: it must be one of 1, 2, 4, 8, 16"),
+        ("algo.hidden_sizes=[64]", "algo.hidden_sizes=[64] gives a residual network no block"),
+        ("algo.actor_hidden_sizes=[64]", "algo.actor_hidden_sizes=[64] gives a residual network no block"),
+        ("algo.bins=1", "needs algo.bins above 1"),
+        ("algo.target_actor=true", "needs algo.target_actor=false"),
         ("recipe=moden", "did you mean modern"),
         ("algo=td3 eval.sample=true", "needs a policy that samples"),
         ("env=cartpole algo=sac", "algo=sac needs continuous actions"),

@@ -66,3 +66,10 @@ def test_hydra_composes_what_was_checked(tmp_path, monkeypatch, capsys):
 def test_file_that_cannot_be_used_is_refused_by_name(tmp_path, files, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, files)
+
+
+def test_recipe_is_chosen_as_a_group_and_refused_as_a_bare_key(tmp_path):
+    chosen = "# @package _global_\ndefaults:\n  - override /recipe: modern\nenv:\n  id: Pendulum-v1\n"
+    assert load(tmp_path, {"env/moon.yaml": chosen}).algo.network == "residual"
+    with pytest.raises(InputError, match="override /recipe: modern"):
+        load(tmp_path, {"preset/moon_td3.yaml": "recipe: modern\n"})

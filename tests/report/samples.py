@@ -35,6 +35,7 @@ def write_run(directory, changes=None, *, words=(), seed=0, score=100.0, values=
     (directory / ".hydra/config.yaml").write_text(yaml.safe_dump(values))
     (directory / "metrics.csv").write_text(f"{HEADER}0,nan,nan,0.5,1\n10,{seed},nan,0.5,1\n20,{score},{score},0.7,1\n")
     figures = {"final_return": score, "compression_avg": 0.6, "sync_bytes": 2_500_000, "wall_seconds": 90.0}
+    figures["parameters_dense"] = 30_000
     whole = {"format_version": 1, "status": "finished", "error": None, "steps": values["steps"], **figures, **summary}
     (directory / "summary.json").write_text(json.dumps(whole))
     return directory

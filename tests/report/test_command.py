@@ -38,7 +38,7 @@ def test_the_command_prints_the_table_and_its_folder(reported):
     folder, printed = reported
     *_, row, _, tally, last = printed.splitlines()
     assert " ".join(row.split()) == (
-        f"{TASK} gst 3 of 4 -110 [-111, -109] -110 [-111, -109] -10 [-12, -8] drop 60.0% 2.5 MB 1.5 min"
+        f"{TASK} gst 3 of 4 -110 [-111, -109] -110 [-111, -109] -10 [-12, -8] drop 60.0% 12,000 2.5 MB 1.5 min"
     )
     assert (tally, last) == ("Runs: 7 found, 6 counted, 1 left out.", str(folder))
 

@@ -64,8 +64,25 @@ def test_labels_leave_out_what_follows_from_a_preset(tmp_path):
 
 def test_tuned_gst_is_held_against_dense_and_its_label_shows_the_weight_decay(tmp_path):
     for words in (["gst=dense"], ["gst=gst"]):
-        write_group(tmp_path, words=words)
+        write_group(tmp_path, words=[*words, "recipe=classic"])
     assert by_label(tmp_path)["gst weight_decay=0.02"].baseline.label == "dense weight_decay=0"
+
+
+def test_recipes_are_told_apart_by_name_alone(tmp_path):
+    for recipe in ("modern", "classic"):
+        write_group(tmp_path, words=[f"recipe={recipe}"])
+    assert list(by_label(tmp_path)) == ["gst recipe=classic", "gst recipe=modern"]
+
+
+@pytest.mark.parametrize(("words", "groups"), [(["recipe=classic"], 1), (["env=breakout"], 2)])
+def test_run_of_version_1_is_pooled_with_a_new_one_unless_they_were_scored_differently(tmp_path, words, groups):
+    old = config(words=words)
+    del old["recipe"], old["eval"]["sample"], old["gst"]["actor"], old["gst"]["critic"], old["gst"]["prune"]["regrow"]
+    for key in ("network", "bins", "target_actor", "settle_steps"):
+        old["algo"].pop(key, None)
+    write_run(tmp_path / "old", values=old, seed=1)
+    write_run(tmp_path / "new", words=words)
+    assert len(results.analyse(tmp_path).results) == groups
 
 
 def test_labels_round_only_as_far_as_they_stay_distinct(tmp_path):

@@ -28,7 +28,7 @@ _KEYS = ("path", "seed", "eval.episodes", "eval.sample", "eval.video", "env.id",
 @dataclass(frozen=True)
 class _Episodes:
     episodes: Count
-    sample: bool | None
+    sample: bool
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from gst_cli.algos.grpo.config import GRPOConfig
 from gst_cli.algos.registry import ALGORITHMS
 from gst_cli.compress import structures
 from gst_cli.config.schema import Config, EnvConfig
-from gst_cli.envs import arithmetic, control
+from gst_cli.envs import arithmetic, atari, control
 from gst_cli.errors import InputError, require, suggest
 from gst_cli.images import data as images
 from gst_cli.spaces import Spaces
@@ -83,9 +83,17 @@ def parse_task(values: Any) -> EnvConfig:
     return validate(_Task, {"env": values}).env
 
 
+def with_customs(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A null `eval.sample` becomes the task's custom. A config that is older than the key never sampled."""
+    match values:
+        case {"eval": {"sample": None} as section, "env": {"id": str(env_id)}}:
+            return {**values, "eval": {**section, "sample": atari.is_game(env_id)}}
+    return values
+
+
 def parse(values: Mapping[str, Any]) -> Config:
     """The checks that need nothing but the values."""
-    config = validate(Config, values)
+    config = validate(Config, with_customs(values))
     gst = config.gst
     if gst.ties and gst.block != 4 and gst.conversion not in structures.FOR_ANY_BLOCK:
         raise InputError(f"gst.conversion={gst.conversion} needs gst.block=4, got {gst.block}")
@@ -167,15 +175,21 @@ def notices(config: Config) -> Iterator[str]:
     """Settings that are allowed but do less than they seem to."""
     gst = config.gst
     if not gst.ties and config.algo.task_kind != "text":
-        yield f"gst={gst.method} ties no weights, so it ignores gst.block={gst.block}"
+        own = " and each network's own" * bool(gst.actor.block or gst.critic.block)
+        yield f"gst={gst.method} ties no weights, so it ignores gst.block={gst.block}{own}"
+    if gst.prune.regrow and not gst.prunes:
+        yield f"gst={gst.method} prunes nothing, so it ignores gst.prune.regrow"
     if gst.method != "gst" and gst.s_shift < 1:
         yield f"gst={gst.method} has no phase shift, so it ignores gst.s_shift={gst.s_shift}"
     elif gst.ceiling < gst.s_shift < 1:
         yield f"gst.s_shift={gst.s_shift} is above gst.prune.max_sparsity={gst.ceiling} and is never reached"
+    elif min(map(gst.ceiling_of, (gst.actor, gst.critic))) < gst.s_shift < 1:
+        yield f"gst.s_shift={gst.s_shift} is above one network's max_sparsity, so their joint sparsity may not reach it"
     yield from config.algo.notices(config.context)
     start, _ = config.pruning_steps
     if gst.prunes and config.warmup_steps < config.steps < start + 2 * gst.prune.every_steps:
-        yield f"gst.prune.every_steps={gst.prune.every_steps} leaves little or no pruning within steps={config.steps}"
+        checks = f"gst.prune.start_step={start} with gst.prune.every_steps={gst.prune.every_steps}"
+        yield f"{checks} leaves little or no pruning within steps={config.steps}"
     if config.ray.address and config.runtime != "ray":
         yield f"runtime={config.runtime} ignores ray.address"
     if config.env.data_dir and config.algo.task_kind != "images":

@@ -151,6 +151,7 @@ class Composer:
             raise
         except _UNREADABLE as error:
             raise self._explain(error, words) from error
+        _check_recipe(composed)
         composed.hydra.job.num = composed.hydra.job.id = numbered
         HydraConfig.instance().set_config(composed)  # for ${hydra:…}
         return composed
@@ -197,6 +198,17 @@ class Composer:
 
     def listed(self, composed: DictConfig) -> list[Override]:
         return self.tidy([f"{key}={value}" for key, value in (composed.hydra.sweeper.get("params") or {}).items()])
+
+
+def _check_recipe(composed: DictConfig) -> None:
+    """The key only records what the group chose. Set in a user's file, it would change nothing but the record."""
+    choices = composed.hydra.runtime.choices
+    is_modern = choices.get("recipe") == "modern" and (CONF_DIR / "learner" / f"{choices.get('learner')}.yaml").exists()
+    if "recipe" in choices and (named := composed.get("recipe")) != ("modern" if is_modern else "classic"):
+        raise InputError(
+            f"a config file sets recipe: {named}, but recipe is a group; choose it on the command line, or with "
+            f"'override /recipe: {named}' in the file's defaults"
+        )
 
 
 def _resolved_path(section: DictConfig, key: str) -> Path:

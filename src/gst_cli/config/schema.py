@@ -86,6 +86,7 @@ class PruneConfig:
     max_sparsity: Fraction
     window_episodes: Count
     regrow: Share = 0.0
+    earliest_step: Whole = 0
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -115,13 +116,13 @@ class GSTConfig:
     def prunes(self) -> bool:
         return self.method in ("gst", "iterative")
 
-    def _ceiling_of(self, network: NetworkConfig) -> float:
+    def ceiling_of(self, network: NetworkConfig) -> float:
         return self.prune.max_sparsity if network.max_sparsity is None else network.max_sparsity
 
     @property
     def ceiling(self) -> float:
         """Of the schedule. The network that is pruned less follows it in proportion."""
-        return max(self._ceiling_of(self.actor), self._ceiling_of(self.critic))
+        return max(self.ceiling_of(self.actor), self.ceiling_of(self.critic))
 
     def plan(self, network: NetworkConfig) -> Plan:
         """A layer whose block the conversion does not suit is released."""
@@ -134,7 +135,7 @@ class GSTConfig:
             {before: after for before, after in phases if shifts and after is not before},
             first=self.layers.first if isinstance(self.layers.first, bool) else None,
             last=self.layers.last,
-            depth=self._ceiling_of(network) / (self.ceiling or 1),
+            depth=self.ceiling_of(network) / (self.ceiling or 1),
             regrowth=self.prune.regrow * self.prunes,
         )
 
@@ -170,7 +171,7 @@ class SyncConfig:
 class EvalConfig:
     episodes: Count
     every_steps: Whole
-    sample: bool | None = None
+    sample: bool = False
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -235,6 +236,6 @@ class Config:
     def pruning_steps(self) -> tuple[int, int]:
         """When pruning starts, and when the cubic timetable ends."""
         prune = self.gst.prune
-        usual_start = self.steps // 5 if prune.schedule == "cubic" else self.warmup_steps
+        usual_start = self.steps // 5 if prune.schedule == "cubic" else max(self.warmup_steps, prune.earliest_step)
         start = usual_start if prune.start_step is None else prune.start_step
         return start, prune.end_step or max(self.steps * 4 // 5, 1)

@@ -34,7 +34,7 @@ class Origin(BaseModel):
     seed: Annotated[int, Field(ge=0)]
     eval_episodes: PositiveInt
     classes: tuple[str, ...] = ()  # a classifier's, in the order of its outputs
-    eval_sample: bool | None = None  # None: as is the task's custom
+    eval_sample: bool = False
     longest_episode: Annotated[int, Field(ge=0)] = 0  # that ended in training, on a task with no time limit
 
 

@@ -8,7 +8,7 @@ from gst_cli.report import settings
 from gst_cli.report.settings import ALGORITHM, METHOD, TASK, Settings
 
 _SCHEDULE = "gst.prune.schedule"
-_FIRST = ("gst.block", "gst.s_shift", "gst.conversion", "sync.mode")
+_FIRST = ("recipe", "gst.block", "gst.s_shift", "gst.conversion", "sync.mode")
 Shown = dict[str, str]  # key → its value as text
 
 
@@ -53,7 +53,8 @@ def _circle(key: str, own: Settings) -> Hashable:
     """What a preset may make differ is compared only under the same preset."""
     if key.startswith("env."):
         return own[TASK]
-    return own["task"], key != ALGORITHM and own[ALGORITHM], key == _SCHEDULE and own[METHOD]
+    algorithm = key != ALGORITHM and own[ALGORITHM]
+    return own["task"], algorithm, key not in (ALGORITHM, "recipe") and own.get("recipe"), key == _SCHEDULE and own[METHOD]
 
 
 def differences(groups: Sequence[Settings]) -> list[Shown]:

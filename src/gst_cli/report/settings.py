@@ -34,6 +34,7 @@ _USED_IF = {
     "gst.layers.": (METHOD, ("gst", "circulant", "iterative")),
     "gst.prune.": (METHOD, ("gst", "iterative")),
     "gst.prune.end_step": ("gst.prune.schedule", ("cubic",)),
+    "gst.prune.earliest_step": ("gst.prune.schedule", ("reward",)),
     "gst.prune.step": ("gst.prune.schedule", ("reward",)),
     "gst.prune.window_episodes": ("gst.prune.schedule", ("reward",)),
     "sync.keep": ("sync.mode", ("topk", "layerwise")),
@@ -68,7 +69,7 @@ def read(directory: Path) -> dict[str, Any]:
     path = directory / name
     try:
         values = documents.read(path) if name == RESOLVED else _read_composed(path)
-        given = checks.flatten(values)
+        given = checks.flatten(checks.with_customs(values))
         known = _DEFAULTS | checks.algorithm_defaults(given.get(ALGORITHM)) | given
         settings = {key: _hashable(value) for key, value in known.items()}
     except (yaml.YAMLError, OmegaConfBaseException, AssertionError, AttributeError, TypeError, RecursionError):

@@ -12,7 +12,6 @@ from gst_cli import seeding
 from gst_cli.algos import distributions
 from gst_cli.algos.base import Losses
 from gst_cli.config.schema import EvalConfig
-from gst_cli.envs import atari
 from gst_cli.envs.control import ControlTask
 from gst_cli.errors import RunError
 from gst_cli.images.data import ImageData
@@ -37,8 +36,7 @@ def play(actor: Actor, task: ControlTask, origin: Origin, after_step: Callable[[
     seeds, choices = (
         seeding.generator(origin.seed, source) for source in (Source.EVALUATION, Source.EVALUATED_ACTIONS)
     )
-    samples = atari.is_game(origin.env_id) if origin.eval_sample is None else origin.eval_sample
-    act = functools.partial(distributions.sample, actor, generator=choices) if samples else actor.act
+    act = functools.partial(distributions.sample, actor, generator=choices) if origin.eval_sample else actor.act
     cap = task.time_limit or max(STEP_CAP, 2 * origin.longest_episode)
     returns, cut = [], 0
     for _ in range(origin.eval_episodes):

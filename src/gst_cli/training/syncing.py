@@ -130,6 +130,9 @@ class Syncing:
         return {"simulation": self.simulation.state_dict(), "traffic": self._traffic.state_dict(), "counters": counters}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        publisher = state["simulation"]["publisher"]
+        if publisher["description"]:  # version 1 worded it otherwise, which would pass for a new network
+            publisher["description"] = self._learner.published()[1]
         self.simulation.load_state_dict(state["simulation"])
         self._traffic.load_state_dict(state["traffic"])
         self._synced_updates, self._synced_changes, self._steps, self._versions_behind = state["counters"]

@@ -62,6 +62,16 @@ class OffPolicyConfig(ControlConfig):
     def check(self, context: Context) -> None:
         if self.buffer_size < 2 * context.workers:
             raise InputError(f"algo.buffer_size={self.buffer_size} must be at least twice workers={context.workers}")
+        if not self.is_normalised:
+            return
+        for key, widths in (("hidden_sizes", self.hidden_sizes), ("actor_hidden_sizes", self.actor_hidden_sizes)):
+            if widths and len(widths) < 2:
+                raise InputError(
+                    f"algo.{key}={list(widths)} gives a residual network no block; name the stream's width and then "
+                    "each block's, as in [128,512], or use recipe=classic"
+                )
+        if self.bins == 1:
+            raise InputError("algo.network=residual bounds a critic's output, so it needs algo.bins above 1, such as 101")
 
     def notices(self, context: Context) -> Iterator[str]:
         if context.steps <= self.warmup_steps:

@@ -8,6 +8,7 @@ from pydantic.dataclasses import dataclass
 from gst_cli.algos.base import Explorer, Learner
 from gst_cli.algos.config import Context
 from gst_cli.algos.off_policy.config import OffPolicyConfig
+from gst_cli.errors import InputError
 from gst_cli.fields import NUMBER, STRICT, Amount, Count, Positive
 from gst_cli.spaces import Spaces
 
@@ -32,6 +33,11 @@ class TD3Config(OffPolicyConfig):
         Much noise at first does what SAC's entropy does: it keeps the actor from chasing a young critic's errors.
         """
         return 1 + (self.initial_noise_scale - 1) * max(1 - (step - self.warmup_steps) / self.settle_steps, 0)
+
+    def check(self, context: Context) -> None:
+        super().check(context)
+        if self.is_normalised and self.target_actor:
+            raise InputError("algo.network=residual needs algo.target_actor=false: a target actor gathers no statistics")
 
     def learner(self, spaces: Spaces, context: Context) -> Learner:
         from gst_cli.algos.td3.learner import TD3
