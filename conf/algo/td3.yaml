@@ -18,7 +18,6 @@ exploration_noise: 0.1
 target_noise: 0.2
 target_noise_clip: 0.5
 target_actor: true
-noise_before_tanh: false
 actor_noise: 0.0
 actor_critics: 1
 saturation_penalty: 0.0

@@ -42,9 +42,7 @@ class Reference:
 
     def act(self, outputs, deviation):
         if self.config.name == "td3":
-            noise = self.scale * (deviation * self.noise()).clamp(-1, 1)
-            if self.config.noise_before_tanh:
-                return (outputs + noise).tanh(), 0
+            noise = self.scale * (deviation * self.noise()).clamp(-0.7, 0.7)
             noisy = outputs.tanh() + noise
             return noisy + (noisy.clamp(-1, 1) - noisy).detach(), 0
         mean, spread = outputs.chunk(2, 1)

@@ -20,7 +20,6 @@ class TD3Config(OffPolicyConfig):
     target_noise: Amount
     target_noise_clip: Amount
     target_actor: bool = True
-    noise_before_tanh: bool = False
     actor_noise: Amount = 0.0
     actor_critics: Annotated[int, Field(ge=1, le=2), NUMBER] = 1
     saturation_penalty: Amount = 0.0

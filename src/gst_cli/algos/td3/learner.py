@@ -10,10 +10,6 @@ from gst_cli.algos.td3.config import TD3Config
 from gst_cli.spaces import Spaces
 
 
-def _noisy(config: TD3Config, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    return np.tanh(outputs + noise) if config.noise_before_tanh else (np.tanh(outputs) + noise).clip(-1, 1)
-
-
 class TD3Explorer(NoisyExplorer):
     def __init__(self, config: TD3Config, spaces: Spaces, context: Context, worker: int) -> None:
         super().__init__(config, spaces, context, worker)
@@ -21,7 +17,7 @@ class TD3Explorer(NoisyExplorer):
 
     def _perturbed(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
         deviation = self._config.exploration_noise * self._config.noise_scale(self._steps * self._workers)
-        return _noisy(self._config, outputs, deviation * noise)
+        return (np.tanh(outputs) + deviation * noise).clip(-1, 1)
 
 
 class TD3(OffPolicy):
@@ -31,20 +27,18 @@ class TD3(OffPolicy):
         )
         self._config = config
 
-    def _smoothed(self, outputs: np.ndarray, deviation: float) -> np.ndarray:
-        config, noise = self._config, deviation * self._noise.standard_normal(outputs.shape, np.float32)
-        noise = noise.clip(-config.target_noise_clip, config.target_noise_clip)
-        return _noisy(config, outputs, config.noise_scale(self._steps) * noise)
+    def _smoothed(self, action: np.ndarray, deviation: float) -> np.ndarray:
+        noise, most = deviation * self._noise.standard_normal(action.shape, np.float32), self._config.target_noise_clip
+        return (action + self._config.noise_scale(self._steps) * noise.clip(-most, most)).clip(-1, 1)
 
     def _next_action(self, outputs: np.ndarray) -> tuple[np.ndarray, None]:
-        return self._smoothed(outputs, self._config.target_noise), None
+        return self._smoothed(np.tanh(outputs), self._config.target_noise), None
 
     def _actor_loss(self, outputs: np.ndarray, inputs: np.ndarray) -> tuple[Losses, np.ndarray]:
-        """mean(−Q(s, tanh(u) with noise) + penalty·|u|²). The gradient passes through any clipping, as in DrQ-v2."""
-        config = self._config
-        action = self._smoothed(outputs, config.actor_noise) if config.actor_noise else np.tanh(outputs)
-        loss, by_action = self._judge(inputs, action)
-        squashed = action if config.noise_before_tanh else np.tanh(outputs)
+        """mean(−Q(s, tanh(u) + noise) + penalty·|u|²). The gradient passes through the clipping, as in DrQ-v2."""
+        config, action = self._config, np.tanh(outputs)
+        judged = self._smoothed(action, config.actor_noise) if config.actor_noise else action
+        loss, by_action = self._judge(inputs, judged)
         penalty = config.saturation_penalty * config.noise_scale(self._steps) ** 2 / len(outputs)
         losses = {"actor_loss": loss + penalty * float(np.square(outputs).sum())}
-        return losses, by_action * (1 - squashed * squashed) + 2 * penalty * outputs
+        return losses, by_action * (1 - action * action) + 2 * penalty * outputs
