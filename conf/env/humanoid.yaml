@@ -1,5 +1,6 @@
 # @package _global_
 defaults:
+  - override /algo: sac
   - override /recipe: modern
 
 env:

@@ -1,3 +1,3 @@
 # @package _global_
 defaults:
-  - optional classic: ${env}_td3
+  - optional task: classic_${env}_td3

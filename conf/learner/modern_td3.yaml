@@ -1,6 +1,8 @@
 # @package _global_
 defaults:
   - modern
+  - _self_
+  - optional task: modern_${env}_td3
 
 algo:
   exploration_noise: 0.3

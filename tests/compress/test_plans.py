@@ -24,7 +24,7 @@ def test_actor_and_critics_have_their_own_blocks_and_sparsities():
         assert names == ["block2_friendly_block4", "circulant8", "circulant8"]
     for name, sparsity in (("actor", 0.9), ("critic1", 0.3), ("critic2", 0.3)):
         for layer in layers(trial, name):
-            assert layer.expand(was_pruned).float().mean().item() == pytest.approx(sparsity, abs=0.03)
+            assert (layer.weight == 0).float().mean().item() == pytest.approx(sparsity, abs=0.03)
 
 
 def test_each_layer_shifts_to_its_own_second_structure():

@@ -9,7 +9,9 @@ from harness import TESTS
 
 def test_numbers_and_names_work_as_meant():
     config = compose.load("steps=1e6", "gst.block=4.0", "env=Humanoid", "algo=TD3", "sync=None", "sync.dtype=FP32")
-    assert config == compose.load("steps=1_000_000", "gst.block=4", "env=humanoid", "sync=none", "sync.dtype=fp32")
+    assert config == compose.load(
+        "steps=1_000_000", "gst.block=4", "env=humanoid", "algo=td3", "sync=none", "sync.dtype=fp32"
+    )
     assert (type(config.steps), type(config.gst.block), config.env.id) == (int, int, "Humanoid-v5")
 
 
@@ -21,7 +23,7 @@ def test_user_wins_over_the_preset_and_the_preset_over_the_default():
 @pytest.mark.parametrize("env", ["halfcheetah", "humanoid"])
 def test_only_gst_gets_the_tuned_settings(env):
     configs = [
-        compose.load(f"env={env}", f"gst={option}", "recipe=classic")
+        compose.load(f"env={env}", "algo=td3", f"gst={option}", "recipe=classic")
         for option in ("gst", "plain", "iterative", "dense")
     ]
     tuned = [(config.gst.prune.step, config.gst.prune.max_sparsity, config.algo.weight_decay) for config in configs]
@@ -50,6 +52,8 @@ def test_elsewhere_the_recipe_is_classic(words):
         ("env=breakout", "a2c", 2, "pulse"),
         ("env=breakout algo=ppo", "ppo", 2, "pulse"),
         ("env=breakout env.id=ALE/Pong-v5 gst.block=4", "a2c", 4, "pulse"),
+        ("env=humanoid", "sac", 4, "pulse"),
+        ("env=halfcheetah", "td3", 4, "pulse"),
         ("env=football", "ppo", 4, "pulse"),
         ("env=cartpole", "ppo", 4, "pulse"),
         ("env=cifar10", "supervised", 2, "none"),

@@ -17,7 +17,7 @@ from harness import advance, experiment, toy
     ],
 )
 def test_every_named_task_trains(name, observations, actions, bound):
-    trial = advance(experiment(f"env={name}"), 110)
+    trial = advance(experiment(f"env={name}", "algo=td3"), 110)
     sizes = [(layer.in_features, layer.out_features) for layer in trial.workers.members[0].actor.body.layers]
     assert sizes == [(observations, 32), (32, 30), (30, actions)]
     assert trial.learner.policy_updates == 5

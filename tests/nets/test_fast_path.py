@@ -20,9 +20,12 @@ from harness import TESTS, mlp
 every_fast_structure = pytest.mark.parametrize("structure", BASES, ids=lambda structure: structure.name)
 
 
-def assert_near(ours, reference):
+def assert_near(ours, reference, summed_rows=1):
+    """Rounding grows with the terms of a sum, also where they cancel."""
     reference = np.asarray(reference)
-    np.testing.assert_allclose(ours, reference, rtol=0, atol=2e-5 * np.abs(reference).max(initial=0.05))
+    np.testing.assert_allclose(
+        ours, reference, rtol=0, atol=2e-5 * np.abs(reference).max(initial=0.05 * summed_rows**0.5)
+    )
 
 
 def assert_matches_autograd(structures, sizes, rows, features, spare_columns=0):
@@ -41,7 +44,7 @@ def assert_matches_autograd(structures, sizes, rows, features, spare_columns=0):
     assert_near(outputs, expected.detach())
     assert (network.infer(inputs.numpy()) == outputs).all()
     for gradient, parameter in zip(pullback.to_weights(upstream.numpy()), reference.parameters(), strict=True):
-        assert_near(gradient, parameter.grad)
+        assert_near(gradient, parameter.grad, rows)
     assert_near(pullback.to_inputs(upstream.numpy(), features), exact_inputs.grad[:, features.start : features.stop])
 
 

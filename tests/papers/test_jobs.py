@@ -25,7 +25,11 @@ def test_jobs_are_chosen_by_task_arm_and_seed_and_the_users_settings_win():
     chosen = plan("experiment=td3_mujoco env=Humanoid arms=[gst,dense] seed=range(7,9) steps=1e3 hydra/launcher=joblib")
     assert list(chosen.jobs) == ["humanoid/dense/7", "humanoid/gst/7", "humanoid/dense/8", "humanoid/gst/8"]
     words, config = chosen.jobs["humanoid/gst/8"]
-    assert config == compose.load(*words) == compose.load("env=humanoid", "algo=td3", "recipe=classic", "steps=1000", "seed=8")
+    assert (
+        config
+        == compose.load(*words)
+        == compose.load("env=humanoid", "algo=td3", "recipe=classic", "steps=1000", "seed=8")
+    )
     assert chosen.for_hydra == ["hydra/launcher=joblib"]
 
 

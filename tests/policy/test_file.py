@@ -125,7 +125,7 @@ def test_modern_policy_keeps_its_norms_and_statistics_in_the_worker_the_file_and
 @pytest.mark.parametrize(("dtype", "width"), [("bf16", 2), ("fp32", 4)])
 def test_humanoid_file_is_small_and_shrinks_in_proportion(tmp_path, dtype, width):
     timetable = "gst=plain", "gst.prune.schedule=cubic", "gst.prune.start_step=0", "gst.prune.end_step=1"
-    trial = experiment("env=humanoid", "algo.hidden_sizes=[256,256]", f"sync.dtype={dtype}", *timetable)
+    trial = experiment("env=humanoid", "algo=td3", "algo.hidden_sizes=[256,256]", f"sync.dtype={dtype}", *timetable)
     whole = saved(trial, tmp_path / "whole").stat().st_size
     pruned = saved(advance(trial, 1), tmp_path / "pruned").stat().st_size
     covered = (348 + 256) * 256 // 4

@@ -11,7 +11,7 @@ from torch.utils.hooks import unserializable_hook
 
 from gst_cli.compress import tying
 from gst_cli.compress.layers import TiedConv2d, TiedLayer, TiedLinear
-from gst_cli.compress.structures import STRUCTURES, Structure
+from gst_cli.compress.structures import Structure
 
 
 def _suits_kernels(inputs: Tensor, axis: int, features: int) -> bool:
@@ -72,7 +72,6 @@ class DropIn(TiedLayer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._set_up()
-        self.structure = STRUCTURES[self.structure.name]  # which are told apart by identity
         self._copies.layers.add(self)
         self.mask_gradients()
 

@@ -34,8 +34,13 @@ class Structure:
     def stored_shape(self, in_features: int, out_features: int) -> tuple[int, int, int]:
         return self.values_per_block, self.width(in_features), self.width(out_features)
 
-    def __deepcopy__(self, memo: object) -> "Structure":
-        return self
+    def __reduce__(self) -> tuple[Callable[[str], "Structure"], tuple[str]]:
+        """Structures are told apart by identity, so a copy is the same one."""
+        return _named, (self.name,)
+
+
+def _named(name: str) -> Structure:
+    return STRUCTURES[name]
 
 
 def _structure(name: str, block: int, value_of: Callable[[int, int], int]) -> Structure:

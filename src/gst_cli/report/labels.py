@@ -54,7 +54,12 @@ def _circle(key: str, own: Settings) -> Hashable:
     if key.startswith("env."):
         return own[TASK]
     algorithm = key != ALGORITHM and own[ALGORITHM]
-    return own["task"], algorithm, key not in (ALGORITHM, "recipe") and own.get("recipe"), key == _SCHEDULE and own[METHOD]
+    return (
+        own["task"],
+        algorithm,
+        key not in (ALGORITHM, "recipe") and own.get("recipe"),
+        key == _SCHEDULE and own[METHOD],
+    )
 
 
 def differences(groups: Sequence[Settings]) -> list[Shown]:

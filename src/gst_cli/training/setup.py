@@ -41,9 +41,9 @@ def hire(config: Config, build: Build, rebuild: Callable[..., Experience], copy:
 
 
 def origin(config: Config, step: int, **more: Any) -> policy_file.Origin:
-    env, evaluation = config.env, config.eval
-    usual = {"env_options": env.options, "eval_episodes": evaluation.episodes, "eval_sample": evaluation.sample}
-    return policy_file.Origin(env_id=env.id, step=step, seed=config.seed, **usual | more)
+    evaluation = {"eval_episodes": config.eval.episodes, "eval_sample": config.eval.sample}
+    fields: dict[str, Any] = {"env_options": config.env.options, **evaluation, **more}
+    return policy_file.Origin(env_id=config.env.id, step=step, seed=config.seed, **fields)
 
 
 def policy_bytes(config: Config, actor: Actor, spaces: Spaces, origin: policy_file.Origin) -> bytes:

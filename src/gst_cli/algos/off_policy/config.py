@@ -71,7 +71,9 @@ class OffPolicyConfig(ControlConfig):
                     "each block's, as in [128,512], or use recipe=classic"
                 )
         if self.bins == 1:
-            raise InputError("algo.network=residual bounds a critic's output, so it needs algo.bins above 1, such as 101")
+            raise InputError(
+                "algo.network=residual bounds a critic's output, so it needs algo.bins above 1, such as 101"
+            )
 
     def notices(self, context: Context) -> Iterator[str]:
         if context.steps <= self.warmup_steps:

@@ -36,7 +36,9 @@ class TD3Config(OffPolicyConfig):
     def check(self, context: Context) -> None:
         super().check(context)
         if self.is_normalised and self.target_actor:
-            raise InputError("algo.network=residual needs algo.target_actor=false: a target actor gathers no statistics")
+            raise InputError(
+                "algo.network=residual needs algo.target_actor=false: a target actor gathers no statistics"
+            )
 
     def learner(self, spaces: Spaces, context: Context) -> Learner:
         from gst_cli.algos.td3.learner import TD3
