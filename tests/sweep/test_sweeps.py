@@ -60,7 +60,7 @@ def test_failing_and_crashing_jobs_spare_the_rest_and_are_named(tmp_path):
     crash, nan, good = result.stdout.splitlines()[-3:]
     assert crash.split()[:3] == ["0", "failed", "env=crash"]
     assert crash.endswith("killed by SIGKILL")
-    assert "critic_loss is nan" in nan
+    assert "the reward is nan at step 121" in nan
     assert good.split()[:2] == ["2", "finished"]
 
 
