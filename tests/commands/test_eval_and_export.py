@@ -13,6 +13,7 @@ from PIL import Image, ImageSequence
 from gst_cli import load_policy, seeding
 from gst_cli.commands import evaluate, export
 from gst_cli.envs import video
+from gst_cli.envs.control import ControlTask
 from gst_cli.errors import InputError
 from harness import gst_run, summary, train
 
@@ -124,6 +125,16 @@ def test_mujoco_is_filmed_as_an_mp4(tmp_path):
     frames = np.frombuffer(subprocess.check_output(decode), np.uint8).reshape(6, 480, 480)
     assert frames[0].std() > 10
     assert (frames[0] != frames[-1]).any()
+
+
+def test_camera_follows_the_body(tmp_path, monkeypatch):
+    monkeypatch.setattr(video, "_choose_opengl", lambda: None)
+    target = video.Destination(tmp_path / "film.gif", True)
+    task = video.Recorder(ControlTask("Hopper-v5", {}), "Hopper-v5", {}, target).task
+    env = task.env.unwrapped
+    env.set_state(env.init_qpos + 50 * np.eye(6)[0], env.init_qvel)
+    assert env.mujoco_renderer.camera_id >= 0
+    assert env.data.cam_xpos[env.mujoco_renderer.camera_id, 0] == pytest.approx(50, abs=0.5)
 
 
 def test_missing_opengl_or_ffmpeg_names_the_package(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import mujoco
 import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 from PIL import Image
@@ -93,6 +94,9 @@ class Recorder:
             os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
             require("pygame", f"filming {env_id}", package="pygame-ce")
         self.task = ControlTask(env_id, options | {"render_mode": "rgb_array"})
+        if isinstance(twin := self.task.env.unwrapped, MujocoEnv) and twin.mujoco_renderer.camera_id == -1:
+            # Gymnasium's own choice stands still, and a policy that moves soon leaves the picture.
+            twin.mujoco_renderer.camera_id = mujoco.mj_name2id(twin.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
         rate = env.metadata.get("render_fps") or _MAX_FPS
         self._stride = int(-(-rate // _MAX_FPS))
         self._fps = rate / self._stride

@@ -20,7 +20,7 @@ _SPEEDS = {
     "cifar10": (0.85, 0.87),
     "imagenet": (0.11, 0.17),
 }
-_MODERN_SPEEDS = 45, 78  # on Humanoid; the smaller tasks are about a tenth faster
+_MODERN_SPEEDS = 34, 72  # on Humanoid; the smaller tasks are a little faster
 _GRPO_SECONDS, _GRPO_PARAMETERS = 5, 135e6
 
 
