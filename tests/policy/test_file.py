@@ -69,7 +69,7 @@ def test_round_trip_keeps_every_bit(path, sizes, structure, dtype, sparsity, nor
 @pytest.mark.parametrize(
     "words",
     [
-        ["env=humanoid", "algo.normalize_observations=true", *SHIFTING],
+        ["env=humanoid", "algo=td3", "algo.normalize_observations=true", *SHIFTING],
         ["gst.block=8", "sync=none"],
         [*toy("Counter"), "sync.every_updates=1000", "gst=circulant"],
         [*toy("Nested"), "gst=dense"],
