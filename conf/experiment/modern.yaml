@@ -7,8 +7,8 @@ goals: {halfcheetah: 5000, humanoid: 4000}
 arms:
   dense: algo=td3 gst=dense
   gst: algo=td3 gst=gst
-  narrow_52: algo=td3 gst=dense algo.hidden_sizes=[52,208,208]
-  narrow_60: algo=td3 gst=dense algo.hidden_sizes=[60,240,240]
+  narrow_51: algo=td3 gst=dense algo.hidden_sizes=[51,204,204]
+  narrow_57: algo=td3 gst=dense algo.hidden_sizes=[57,228,228]
   sac: algo=sac gst=gst
   xor16: algo=td3 gst=gst gst.block=16 gst.conversion=xor algo.hidden_sizes=[256,1024,1024]
   regrow: algo=td3 gst=gst gst.prune.regrow=0.05
@@ -22,8 +22,8 @@ budgets:
       seeds: 1
       arms: dense gst sac
   desk:
-    - {env: humanoid, settings: steps=500000, seeds: 3, arms: dense gst narrow_52 sac xor16}
-    - {env: halfcheetah, settings: steps=200000, seeds: 5, arms: dense gst narrow_60 regrow}
+    - {env: humanoid, settings: steps=500000, seeds: 3, arms: dense gst narrow_51 sac xor16}
+    - {env: halfcheetah, settings: steps=200000, seeds: 5, arms: dense gst narrow_57 regrow}
   paper:
-    - {env: humanoid, settings: steps=1000000, seeds: 10, arms: dense gst narrow_52 sac xor16 regrow classic_dense}
-    - {env: halfcheetah, settings: steps=1000000, seeds: 10, arms: dense gst narrow_60 sac xor16 regrow classic_dense}
+    - {env: humanoid, settings: steps=1000000, seeds: 10, arms: dense gst narrow_51 sac xor16 regrow classic_dense}
+    - {env: halfcheetah, settings: steps=1000000, seeds: 10, arms: dense gst narrow_57 sac xor16 regrow classic_dense}
