@@ -68,7 +68,8 @@ class Draw(NamedTuple):
     def of(cls, outputs: np.ndarray, noise: np.ndarray) -> "Draw":
         mean, squashed = outputs[:, : noise.shape[1]], np.tanh(outputs[:, noise.shape[1] :])
         offset = np.exp(_LOG_STD_CENTRE + _LOG_STD_RADIUS * squashed) * noise
-        return cls(np.tanh(mean + offset), mean + offset, noise, squashed, offset)
+        u = mean + offset
+        return cls(np.tanh(u), u, noise, squashed, offset)
 
     @property
     def log_prob(self) -> np.ndarray:

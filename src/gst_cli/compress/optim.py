@@ -15,6 +15,7 @@ from gst_cli.compress.layers import TiedLayer
 from gst_cli.jit import Kernel
 
 POWERS = {"mean": 1, "square": 2}  # of the gradient, that each moment follows
+ADAM_DECAYS = 0.9, 0.999  # of the mean and of the square
 _NO_MASK = np.empty(0, bool)
 
 Gradients = Sequence[np.ndarray | Tensor]
@@ -135,7 +136,7 @@ class Adam(Optimizer):
         self.weight_decay, self.epsilon = weight_decay, epsilon
 
     def _constants(self) -> tuple[float, ...]:
-        first, second, count = 0.9, 0.999, max(self.steps, 1)
+        (first, second), count = ADAM_DECAYS, max(self.steps, 1)
         step_size, correction = self.learning_rate / (1 - first**count), (1 - second**count) ** -0.5
         return 1 - first, 1 - second, step_size, correction, self.epsilon, 1 - self.learning_rate * self.weight_decay
 

@@ -146,7 +146,7 @@ def _spaces(config: Config) -> Spaces:
         return control.try_out(env.id, env.options)
     data = images.ImageData(env.id, env.data_dir)
     data.check()
-    return Spaces.of_choices(data.shape, len(data.classes), first=0, images=True)
+    return data.spaces
 
 
 def check_feasible(config: Config) -> None:

@@ -13,6 +13,7 @@ from gst_cli.images import augment, cifar, download, folders
 from gst_cli.images.decoding import printable
 from gst_cli.images.splits import Splits
 from gst_cli.seeding import Source
+from gst_cli.spaces import Spaces
 
 NAMES = ("cifar10", "imagenet")
 CHECK_ALL_UP_TO, CHECK_PER_SPLIT = 1000, 64
@@ -56,6 +57,10 @@ class ImageData:
         for start in range(0, len(chosen), size):
             indices = chosen[start : start + size]
             yield self._test.load(indices, self._fit), self._test.labels[indices]
+
+    @property
+    def spaces(self) -> Spaces:
+        return Spaces.of_choices(self.shape, len(self.classes), first=0, images=True)
 
     def check(self) -> None:
         """Decode all of a small set or a sample of a large one, so that bad files show before a run starts."""

@@ -10,7 +10,6 @@ from gst_cli.config.schema import Config
 from gst_cli.errors import notify
 from gst_cli.images.data import ImageData
 from gst_cli.policy import file as policy_file
-from gst_cli.spaces import Spaces
 from gst_cli.training.evaluation import Scores, accuracy
 from gst_cli.training.progress import Progress
 from gst_cli.training.setup import hire, origin, policy_bytes
@@ -59,8 +58,7 @@ class ClassifierSetup:
         assert isinstance(config.algo, SupervisedConfig)
         self._config = config
         self._data = data = ImageData(config.env.id, config.env.data_dir)
-        self._spaces = Spaces.of_choices(data.shape, len(data.classes), first=0, images=True)
-        self.learner = config.algo.learner(self._spaces, config.context)
+        self.learner = config.algo.learner(self._data.spaces, config.context)
         build = functools.partial(Loader, data=data if config.runtime == "local" else None)
         self.workers = hire(config, build, Examples, ActingCopy(config.fast_path))
 
@@ -70,7 +68,7 @@ class ClassifierSetup:
     def encode_policy(self, progress: Progress) -> bytes:
         config, options = self._config, {"data_dir": self._config.env.data_dir}
         source = origin(config, progress.step, env_options=options, classes=self._data.classes)
-        return policy_bytes(config, self.workers.members[0].actor, self._spaces, source)
+        return policy_bytes(config, self.workers.members[0].actor, self._data.spaces, source)
 
     def close(self) -> None:
         """Nothing is open."""

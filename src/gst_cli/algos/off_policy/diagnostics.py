@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gst_cli.compress.layers import tied_layers
+from gst_cli.compress.optim import ADAM_DECAYS
 from gst_cli.compress.trainee import Trainee
 from gst_cli.nets.network import Network
 
@@ -35,7 +36,7 @@ def gradient_norms(trainees: Mapping[str, Trainee]) -> dict[str, float]:
     """Of each layer's stored values: the root mean square over about the last thousand steps, as Adam keeps it."""
     norms = {}
     for network, trainee in trainees.items():
-        filled = 1 - 0.999 ** max(trainee.optimizer.steps, 1)
+        filled = 1 - ADAM_DECAYS[1] ** max(trainee.optimizer.steps, 1)
         for name, layer in tied_layers(trainee.network).items():
             norms[f"gradient_{network}.{name}"] = (float(trainee.slot(layer).moments["square"].sum()) / filled) ** 0.5
     return norms
