@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from gst_cli import machine
+from gst_cli.base import machine
 
 CLASSIC = "env=humanoid", "algo=td3", "recipe=classic"
 

@@ -21,7 +21,7 @@ import safetensors.torch
 import torch
 import zstandard
 
-from gst_cli import machine
+from gst_cli.base import machine
 from gst_cli.sync import apply_patch, encode_patch
 from gst_cli.sync.bits import words
 

@@ -6,10 +6,10 @@ import time
 
 import torch
 
-from gst_cli import machine
-from gst_cli.compress import structures
-from gst_cli.compress.fast import grouped
+from gst_cli.base import machine
+from gst_cli.compress import grouped
 from gst_cli.compress.layers import TiedConv2d, TiedLinear
+from gst_cli.kernels import structures
 
 # batch, inputs and outputs; for a convolution also the image's side, the kernel's, the stride and the padding
 LAYERS = {

@@ -15,7 +15,8 @@ import onnxruntime
 import safetensors.torch
 import torch
 
-from gst_cli import load_policy, machine
+from gst_cli import load_policy
+from gst_cli.base import machine
 from gst_cli.policy import export, graph
 
 BRIEF = "env=humanoid algo=td3 recipe=classic steps=400 algo.warmup_steps=300 eval.episodes=1"

@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 from omegaconf import OmegaConf
 
-from gst_cli import machine
+from gst_cli.base import machine
 from gst_cli.config import compose
 from gst_cli.config.schema import Config
-from gst_cli.training import folder
+from gst_cli.runs import folder
 
 ROWS = 1000
 TASKS = ("halfcheetah", "humanoid", "hopper", "walker2d", "ant")

@@ -16,7 +16,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from gst_cli import machine
+from gst_cli.base import machine
 from gst_cli.config import compose
 
 WARMUP_STEPS = 1000

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 
-from gst_cli import machine
+from gst_cli.base import machine
 
 
 def seconds(words: list[str]) -> float:

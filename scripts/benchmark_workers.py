@@ -7,7 +7,7 @@ import time
 import numpy as np
 import torch
 
-from gst_cli import machine
+from gst_cli.base import machine
 from gst_cli.sync.link import LinkSettings
 from gst_cli.sync.protocol import Publisher
 from gst_cli.sync.simulation import Simulation

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import safetensors.torch
 
-from gst_cli import machine
+from gst_cli.base import machine
 from gst_cli.config import compose
 from gst_cli.training import loop
 from gst_cli.training.experiment import Experiment

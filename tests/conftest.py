@@ -2,8 +2,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from gst_cli import machine
-from gst_cli.images import download
+from gst_cli.base import machine
+from gst_cli.tasks.images import download
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -18,13 +18,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from gst_cli.commands import resume as resume_command
+from gst_cli.base.signals import StopRequest
+from gst_cli.cli import resume as resume_command
 from gst_cli.config import compose
 from gst_cli.nets import catalogue
 from gst_cli.nets.network import Network
 from gst_cli.training import loop, run
 from gst_cli.training.experiment import Experiment
-from gst_cli.training.signals import StopRequest
 
 needs_football = pytest.mark.skipif(
     importlib.util.find_spec("gfootball") is None, reason="needs gfootball: run scripts/install-football"

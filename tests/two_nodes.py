@@ -7,7 +7,7 @@ import collections
 import subprocess
 import sys
 
-from gst_cli import cluster
+from gst_cli.base import cluster
 
 ray = cluster.import_ray(local=True)
 from ray.cluster_utils import Cluster  # noqa: E402

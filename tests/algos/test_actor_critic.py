@@ -5,14 +5,14 @@ import pytest
 import torch
 from torch.distributions import Categorical, Independent, Normal
 
-from gst_cli import seeding
 from gst_cli.algos.distributions import distribution
 from gst_cli.algos.on_policy.learner import RewardScaler
+from gst_cli.base import seeding
+from gst_cli.base.errors import RunError
+from gst_cli.base.signals import StopRequest
 from gst_cli.config import compose
-from gst_cli.errors import RunError
 from gst_cli.policy.actor import Actor, Spread
 from gst_cli.training import run
-from gst_cli.training.signals import StopRequest
 from harness import advance, experiment, mlp, needs_football, summary, toy, train
 
 PLAIN = ("algo.normalize_observations=false", "algo.normalize_rewards=false")

@@ -12,14 +12,14 @@ import torch
 import transformers
 
 import tiny_model
-from gst_cli.algos import language
+from gst_cli.algos.grpo import language
 from gst_cli.algos.grpo import learner as grpo
+from gst_cli.base.errors import InputError
+from gst_cli.base.signals import StopRequest
 from gst_cli.config import checks, compose
-from gst_cli.envs import arithmetic
-from gst_cli.errors import InputError
+from gst_cli.tasks import arithmetic
 from gst_cli.training import run
 from gst_cli.training.experiment import Experiment
-from gst_cli.training.signals import StopRequest
 from harness import FAULTS, advance, gst_run, outcome, resume, rows, summary
 
 

@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from gst_cli import seeding
 from gst_cli.algos.base import Transition
 from gst_cli.algos.off_policy import diagnostics, values
 from gst_cli.algos.off_policy.learner import annealed
 from gst_cli.algos.off_policy.replay import ReplayBuffer
+from gst_cli.base import seeding
+from gst_cli.base.signals import StopRequest
+from gst_cli.base.spaces import Spaces
 from gst_cli.config import compose
-from gst_cli.spaces import Spaces
 from gst_cli.training import run
-from gst_cli.training.signals import StopRequest
 from harness import advance, experiment, mlp, outcome, summary, toy, train
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from gst_cli.algos.base import Transition
 from gst_cli.algos.off_policy import replay
-from gst_cli.spaces import Spaces
+from gst_cli.base.spaces import Spaces
 
 SPACES = Spaces((1,), np.zeros(1), np.ones(1))
 

@@ -7,7 +7,7 @@ from gst_cli.algos import returns
 from gst_cli.algos.base import Transition
 from gst_cli.algos.on_policy.rollout import Rollout
 from gst_cli.algos.ppo.learner import clipped_objective
-from gst_cli.spaces import Spaces
+from gst_cli.base.spaces import Spaces
 
 NEVER = np.zeros((3, 1), bool)
 

@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 
 from gst_cli import load_policy
-from gst_cli.commands import evaluate
+from gst_cli.base.errors import InputError, RunError
+from gst_cli.cli import evaluate
 from gst_cli.compress.layers import covered_layers
-from gst_cli.errors import InputError, RunError
 from harness import advance, experiment, resume, rows, shaded_images, summary, train
 
 

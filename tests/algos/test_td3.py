@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from gst_cli import seeding
 from gst_cli.algos.returns import td_target
+from gst_cli.base import seeding
+from gst_cli.base.signals import StopRequest
 from gst_cli.config import compose
 from gst_cli.training import run
-from gst_cli.training.signals import StopRequest
 from harness import advance, experiment, summary, toy
 
 

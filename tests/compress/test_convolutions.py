@@ -8,14 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from gst_cli.compress import accounting, conversion, pruning
-from gst_cli.compress.fast import grouped
-from gst_cli.compress.fast.bases import BASES
+from gst_cli.compress import accounting, conversion, grouped, pruning
 from gst_cli.compress.layers import TiedConv2d, TiedLinear
 from gst_cli.compress.optim import SGD, Adam, RMSprop
 from gst_cli.compress.plan import Plan
-from gst_cli.compress.structures import CIRCULANT, STRUCTURES, phases
 from gst_cli.compress.trainee import Trainee
+from gst_cli.kernels.bases import BASES
+from gst_cli.kernels.structures import CIRCULANT, STRUCTURES, phases
 from gst_cli.nets import catalogue
 from gst_cli.nets.network import Network
 

@@ -5,7 +5,7 @@ import torch
 
 from gst_cli.compress.layers import TiedLinear
 from gst_cli.compress.plan import Plan
-from gst_cli.compress.structures import BLOCK2_FRIENDLY_BLOCK4, CIRCULANT, STRUCTURES
+from gst_cli.kernels.structures import BLOCK2_FRIENDLY_BLOCK4, CIRCULANT, STRUCTURES
 from gst_cli.nets import catalogue
 from harness import mlp
 

@@ -71,7 +71,7 @@ def tie_with_twin(model, **options):
 
 
 def test_structures_import_without_pytorch():
-    code = "import sys, gst_cli.compress.structures; sys.exit('torch' in sys.modules)"
+    code = "import sys, gst_cli.compress.plan; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -11,8 +11,8 @@ from gst_cli.compress.compressor import Compressor
 from gst_cli.compress.optim import Adam
 from gst_cli.compress.plan import Plan
 from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Score
-from gst_cli.compress.structures import BLOCK2_FRIENDLY_BLOCK4, CIRCULANT, DENSE, phases
 from gst_cli.compress.trainee import Trainee
+from gst_cli.kernels.structures import BLOCK2_FRIENDLY_BLOCK4, CIRCULANT, DENSE, phases
 from harness import mlp
 
 EXACT = [("release", block) for block in (2, 4, 8, 16)] + [("xor", 8), ("xor", 16)]

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from gst_cli.base.errors import InputError
 from gst_cli.config import checks, compose
-from gst_cli.errors import InputError
 from harness import TESTS
 
 

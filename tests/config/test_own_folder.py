@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from gst_cli import cli
+from gst_cli.base.errors import InputError
 from gst_cli.config import compose
-from gst_cli.errors import InputError
 
 PRESET = "# @package _global_\nsteps: 1234\n"
 

@@ -7,7 +7,7 @@ import torch
 
 from gst_cli.compress import accounting
 from gst_cli.compress.plan import Plan
-from gst_cli.compress.structures import CIRCULANT, XOR
+from gst_cli.kernels.structures import CIRCULANT, XOR
 from gst_cli.nets import catalogue
 from gst_cli.nets.network import Network
 from gst_cli.policy.actor import Architecture

@@ -9,12 +9,12 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gst_cli import machine
+from gst_cli.base import machine
 from gst_cli.compress import pruning
-from gst_cli.compress.fast.bases import BASES
 from gst_cli.compress.optim import Adam
-from gst_cli.compress.structures import BLOCK2_FRIENDLY_BLOCK4, CIRCULANT, STRUCTURES
 from gst_cli.compress.trainee import Trainee
+from gst_cli.kernels.bases import BASES
+from gst_cli.kernels.structures import BLOCK2_FRIENDLY_BLOCK4, CIRCULANT, STRUCTURES
 from harness import TESTS, mlp
 
 every_fast_structure = pytest.mark.parametrize("structure", BASES, ids=lambda structure: structure.name)

@@ -5,8 +5,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from gst_cli import machine
-from gst_cli.compress.structures import STRUCTURES, XOR
+from gst_cli.base import machine
+from gst_cli.kernels.structures import STRUCTURES, XOR
 from gst_cli.nets import catalogue
 from gst_cli.nets.network import Network
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gst_cli.errors import InputError
+from gst_cli.base.errors import InputError
 from gst_cli.papers import catalogue, claims, comparison, page, records
 from gst_cli.papers.claims import NOT_REPRODUCED, NOT_RUN, REPRODUCED
 from gst_cli.report.curves import Curve

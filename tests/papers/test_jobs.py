@@ -1,7 +1,7 @@
 import pytest
 
+from gst_cli.base.errors import InputError
 from gst_cli.config import compose
-from gst_cli.errors import InputError
 from gst_cli.papers import catalogue, cost, jobs
 
 

@@ -13,13 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gst_cli import load_policy
-from gst_cli.compress.structures import STRUCTURES
-from gst_cli.files import DamagedFileError
+from gst_cli.base.files import DamagedFileError
+from gst_cli.base.spaces import Spaces
+from gst_cli.kernels.structures import STRUCTURES
 from gst_cli.nets import catalogue
 from gst_cli.policy import container, export, file, graph
 from gst_cli.policy.actor import Actor, Architecture, is_statistic
-from gst_cli.spaces import Spaces
-from gst_cli.training.checkpointing import Checkpointing
+from gst_cli.training.callbacks.checkpointing import Checkpointing
 from harness import SHIFTING, TESTS, advance, damage, experiment, toy
 
 FIXTURE = TESTS / "fixtures" / "run-v1" / "policy.gst"

@@ -6,9 +6,9 @@ import json
 
 import yaml
 
-from gst_cli.checkpoint import documents
 from gst_cli.config import compose
 from gst_cli.report import results
+from gst_cli.runs.checkpoint import documents
 
 DENSE = {"gst.method": "dense"}
 HEADER = "step,episode_return,eval_return,compression_ratio,format_version\n"

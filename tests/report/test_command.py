@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from gst_cli.commands import report as command
-from gst_cli.errors import InputError
+from gst_cli.base.errors import InputError
+from gst_cli.cli import report as command
 from gst_cli.report import output
 from harness import TESTS, contents
 from report.samples import DENSE, write_group, write_run

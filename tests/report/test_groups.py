@@ -2,7 +2,8 @@ from itertools import product
 
 import pytest
 
-from gst_cli.report import results, settings
+from gst_cli.report import results
+from gst_cli.runs import settings
 from report.samples import DENSE, by_label, config, write_group, write_run
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import yaml
 
-from gst_cli.errors import InputError
+from gst_cli.base.errors import InputError
 from gst_cli.report import curves, results, runs
 from harness import TESTS
 from report.samples import HEADER, config, write_run

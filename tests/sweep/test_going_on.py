@@ -11,12 +11,13 @@ import pytest
 import torch
 import yaml
 
-from gst_cli import cli, machine
+from gst_cli import cli
+from gst_cli.base import machine
+from gst_cli.base.errors import InputError, Interrupted
+from gst_cli.base.signals import StopRequest
 from gst_cli.config import compose
-from gst_cli.errors import InputError, Interrupted
+from gst_cli.runs import folder
 from gst_cli.sweep import job, launchers
-from gst_cli.training import folder
-from gst_cli.training.signals import StopRequest
 
 # Signals its parent and itself, as Slurm signals every process, and takes a while to save.
 TRAINER = """

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 import loopback
-from gst_cli import machine
+from gst_cli.base import machine
+from gst_cli.base.errors import InputError, RunError
 from gst_cli.config import compose
-from gst_cli.errors import InputError, RunError
 from gst_cli.sweep import job, launchers
 from gst_cli.sweep.plan import Sweep
 from harness import (

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 import loopback
+from gst_cli.base.errors import InputError
 from gst_cli.config import compose
-from gst_cli.errors import InputError
 from harness import (
     FAULTS,
     SHIFTING,

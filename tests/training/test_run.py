@@ -6,8 +6,8 @@ import torch
 from matplotlib.image import imread
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from gst_cli.errors import RunError
-from gst_cli.training import evaluation
+from gst_cli.base.errors import RunError
+from gst_cli.training import scoring
 from harness import SHIFTING, advance, experiment, rows, summary, toy, train
 
 
@@ -112,7 +112,7 @@ def test_logged_return_is_the_episodes_sum(tmp_path):
 
 def test_evaluation_of_an_endless_task_ends(tmp_path):
     result = train(tmp_path, *toy("Endless"), "eval.episodes=1")
-    assert 2 * evaluation.STEP_CAP <= result["final_return"] <= 6 * evaluation.STEP_CAP
+    assert 2 * scoring.STEP_CAP <= result["final_return"] <= 6 * scoring.STEP_CAP
 
 
 def test_nan_loss_stops_the_run_and_names_the_step(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from gst_cli.sync.lossy import METHODS
-from gst_cli.training.traffic import layer_of
+from gst_cli.training.callbacks.traffic import layer_of
 from harness import FAULTS, SHIFTING, advance, experiment, gst_run, rows, small, summary, toy, train
 
 SLOW = ("sync.link.mbit_per_s=0.1", "sync.link.latency_ms=20")

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from gst_cli import load_policy
-from gst_cli.commands import evaluate
+from gst_cli.base.errors import InputError, RunError
+from gst_cli.base.spaces import Spaces
+from gst_cli.cli import evaluate
 from gst_cli.compress.schedules import RewardSchedule, Score
 from gst_cli.config import checks, compose
-from gst_cli.errors import InputError, RunError
-from gst_cli.spaces import Spaces
-from gst_cli.training import evaluation
+from gst_cli.training import scoring
 from harness import TESTS, advance, experiment, outcome, resume, small, toy, train
 
 ODD = (*toy("Odd"), "eval.episodes=1")
@@ -19,7 +19,7 @@ ODD = (*toy("Odd"), "eval.episodes=1")
 
 @pytest.fixture(autouse=True)
 def _short_cap(monkeypatch):
-    monkeypatch.setattr(evaluation, "STEP_CAP", 50)
+    monkeypatch.setattr(scoring, "STEP_CAP", 50)
 
 
 @pytest.mark.parametrize("algo", ["td3", "ppo"])

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gst_cli import spaces
+from gst_cli.base import spaces
+from gst_cli.base.state import Ring, Stateful
 
 if TYPE_CHECKING:  # the config check sizes a replay buffer, and must not wait for PyTorch
     from torch import Tensor
 
-    from gst_cli.checkpoint.pieces import Ring
     from gst_cli.compress.accounting import Workload
     from gst_cli.compress.trainee import Trainee
     from gst_cli.policy.actor import Actor
@@ -65,14 +65,6 @@ class Transition(NamedTuple):
     def flaw(self) -> str | None:
         first = spaces.flaw(self.observation) if self.starts_episode else None
         return first or spaces.flaw(self.next_observation, self.reward)
-
-
-class Stateful(Protocol):
-    """State is a tree of dicts with string keys, and lists, whose leaves are tensors, arrays, bytes or JSON values."""
-
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 class Explorer(Stateful, Protocol):

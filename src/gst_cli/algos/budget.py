@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from gst_cli import machine
+from gst_cli.base import machine
+from gst_cli.base.errors import InputError
 from gst_cli.compress.plan import Plan
-from gst_cli.errors import InputError
 from gst_cli.nets.description import Description
 
 

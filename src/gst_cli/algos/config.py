@@ -15,7 +15,7 @@ from gst_cli.compress.plan import Plan
 if TYPE_CHECKING:
     from gst_cli.algos.base import Explorer, Learner
     from gst_cli.algos.budget import Budget
-    from gst_cli.spaces import Spaces
+    from gst_cli.base.spaces import Spaces
 
 TaskKind = Literal["control", "images", "text"]
 

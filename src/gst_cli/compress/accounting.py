@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from gst_cli.compress.fast.bases import BASES
 from gst_cli.compress.layers import TiedLayer, tied_layers
 from gst_cli.compress.trainee import Trainee
+from gst_cli.kernels.bases import BASES
 
 _WEIGHT_BITS = 16
 

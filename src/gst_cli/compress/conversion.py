@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from gst_cli.compress import pruning, tying
 from gst_cli.compress.layers import TiedLayer
-from gst_cli.compress.structures import Structure
 from gst_cli.compress.trainee import Prunable
+from gst_cli.kernels.structures import Structure
 
 
 @torch.no_grad()

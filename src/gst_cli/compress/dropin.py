@@ -11,7 +11,7 @@ from torch.utils.hooks import unserializable_hook
 
 from gst_cli.compress import tying
 from gst_cli.compress.layers import TiedConv2d, TiedLayer, TiedLinear
-from gst_cli.compress.structures import Structure
+from gst_cli.kernels.structures import Structure
 
 
 def _suits_kernels(inputs: Tensor, axis: int, features: int) -> bool:

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gst_cli.compress import tying
-from gst_cli.compress.fast import grouped
-from gst_cli.compress.structures import DENSE, Structure
+from gst_cli.compress import grouped, tying
+from gst_cli.kernels.structures import DENSE, Structure
 
 
 class TiedLayer(nn.Module):

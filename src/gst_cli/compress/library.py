@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 
-from gst_cli.compress import accounting, dense, replacing, structures
+from gst_cli.compress import accounting, dense, replacing
 from gst_cli.compress.compressor import Compressor
 from gst_cli.compress.conversion import convert
 from gst_cli.compress.dropin import DropIn
@@ -16,6 +16,7 @@ from gst_cli.compress.layers import TiedLayer
 from gst_cli.compress.optim import Slot
 from gst_cli.compress.plan import Plan
 from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Schedule, Score
+from gst_cli.kernels import structures
 
 _FORMAT_VERSION = 1
 _ADAM = {"exp_avg": 1, "exp_avg_sq": 2, "max_exp_avg_sq": 2}

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gst_cli.compress.fast import steps
-from gst_cli.compress.fast.views import view
 from gst_cli.compress.layers import TiedLayer
-from gst_cli.jit import Kernel
+from gst_cli.compress.views import view
+from gst_cli.kernels import steps
+from gst_cli.kernels.jit import Kernel
 
 POWERS = {"mean": 1, "square": 2}  # of the gradient, that each moment follows
 ADAM_DECAYS = 0.9, 0.999  # of the mean and of the square

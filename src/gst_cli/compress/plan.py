@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 
-from gst_cli.compress.structures import Structure
+from gst_cli.kernels.structures import Structure
 
 
 @dataclass(frozen=True)

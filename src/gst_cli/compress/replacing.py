@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.nn.utils import parametrize, prune
 
+from gst_cli.base.errors import suggest
 from gst_cli.compress import tying
 from gst_cli.compress.dropin import DropIn, DropInConv1D, DropInConv2d, DropInLinear
 from gst_cli.compress.layers import tied_layers
 from gst_cli.compress.plan import Plan
-from gst_cli.compress.structures import DENSE, Structure
-from gst_cli.errors import suggest
+from gst_cli.kernels.structures import DENSE, Structure
 
 Plain = Any  # an nn.Linear, an nn.Conv2d or transformers' Conv1D
 _KINDS = "nn.Linear, nn.Conv2d or Conv1D of transformers"

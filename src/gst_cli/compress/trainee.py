@@ -6,11 +6,11 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from torch import nn
 
-from gst_cli.compress.fast import steps
-from gst_cli.compress.fast.views import view
 from gst_cli.compress.layers import TiedLayer
 from gst_cli.compress.optim import POWERS, Optimizer, Slot
 from gst_cli.compress.plan import Plan
+from gst_cli.compress.views import view
+from gst_cli.kernels import steps
 
 Network = TypeVar("Network", bound=nn.Module)
 

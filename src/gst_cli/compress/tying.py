@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gst_cli.compress.structures import Structure
+from gst_cli.kernels.structures import Structure
 
 
 def expand(stored: Tensor, structure: Structure, in_features: int, out_features: int) -> Tensor:

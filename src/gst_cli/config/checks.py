@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from gst_cli import cluster, machine
 from gst_cli.algos.budget import Budget
 from gst_cli.algos.config import ActorConfig
 from gst_cli.algos.grpo.config import GRPOConfig
 from gst_cli.algos.registry import ALGORITHMS
-from gst_cli.compress import structures
+from gst_cli.base import cluster, machine
+from gst_cli.base.errors import InputError, require, suggest
+from gst_cli.base.spaces import Spaces
 from gst_cli.config.schema import Config, EnvConfig
-from gst_cli.envs import arithmetic, atari, control
-from gst_cli.errors import InputError, require, suggest
-from gst_cli.images import data as images
-from gst_cli.spaces import Spaces
+from gst_cli.kernels import structures
+from gst_cli.tasks import arithmetic, atari, control
+from gst_cli.tasks.images import data as images
 
 Schema = TypeVar("Schema")
 

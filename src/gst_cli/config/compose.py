@@ -20,13 +20,13 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from gst_cli.base.errors import InputError, require, suggest
+from gst_cli.base.files import home_path
 from gst_cli.config import checks, overrides
 from gst_cli.config.loader import OWN_PROVIDER, Loader
 from gst_cli.config.own_folder import CONF_DIR
 from gst_cli.config.schema import Config
-from gst_cli.envs import control
-from gst_cli.errors import InputError, require, suggest
-from gst_cli.files import home_path
+from gst_cli.tasks import control
 
 HYDRA_VERSION = "1.3"
 _PLUGINS = {

@@ -13,9 +13,9 @@ from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.default_element import ResultDefault
 from omegaconf import DictConfig
 
+from gst_cli.base.errors import InputError
 from gst_cli.config import own_folder
 from gst_cli.config.own_folder import OwnFolder
-from gst_cli.errors import InputError
 
 OWN_PROVIDER = "command-line"  # Hydra's name for --config-dir
 

@@ -11,10 +11,10 @@ from pydantic.dataclasses import dataclass
 
 from gst_cli.algos.config import AlgoConfig, Context
 from gst_cli.algos.registry import ALGORITHMS
-from gst_cli.compress import structures
+from gst_cli.base.fields import NUMBER, STRICT, Count, Fraction, Positive, Rate, Share, Whole, absolute, lower, one_of
 from gst_cli.compress.plan import Plan
-from gst_cli.compress.structures import BLOCK_SIZES, CONVERSIONS
-from gst_cli.fields import NUMBER, STRICT, Count, Fraction, Positive, Rate, Share, Whole, absolute, lower, one_of
+from gst_cli.kernels import structures
+from gst_cli.kernels.structures import BLOCK_SIZES, CONVERSIONS
 
 if TYPE_CHECKING:
     Algorithm = AlgoConfig

@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from gst_cli.base.spaces import image_axes
 from gst_cli.compress.plan import Plan
-from gst_cli.compress.structures import Structure
-from gst_cli.spaces import image_axes
+from gst_cli.kernels.structures import Structure
 
 Shape = tuple[int, ...]
 NORM_EPSILON = 1e-5

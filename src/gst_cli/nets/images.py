@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gst_cli.compress.fast.pixels import channels_last
+from gst_cli.base.spaces import image_axes
+from gst_cli.kernels.pixels import channels_last
 from gst_cli.nets.description import Pixels, Shape
-from gst_cli.spaces import image_axes
 
 
 class Residual(nn.Sequential):

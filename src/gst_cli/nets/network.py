@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from gst_cli.compress.layers import TiedConv2d, TiedLayer, tied_layers
 from gst_cli.compress.optim import Gradients
-from gst_cli.compress.structures import DENSE, STRUCTURES, Structure
+from gst_cli.kernels.structures import DENSE, STRUCTURES, Structure
 from gst_cli.nets import description as ops
 from gst_cli.nets import images, parts
 from gst_cli.nets.description import Description, Place

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gst_cli.compress.fast import linear, norms, threads
-from gst_cli.compress.fast.views import view
 from gst_cli.compress.layers import TiedLinear
+from gst_cli.compress.views import view
+from gst_cli.kernels import linear, norms, threads
 from gst_cli.nets.description import NORM_EPSILON
 
 # From the gradient by a part's outputs, whether its weights' gradients are wanted, and which input features' are,

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from gst_cli.compress.fast import gather, grouped, linear, steps, threads
-from gst_cli.compress.structures import DENSE, Structure
+from gst_cli.compress import grouped
 from gst_cli.compress.trainee import Trainee
+from gst_cli.kernels import gather, linear, steps, threads
+from gst_cli.kernels.structures import DENSE, Structure
 from gst_cli.nets import catalogue, parts
 from gst_cli.nets.network import Network
 

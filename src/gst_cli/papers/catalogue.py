@@ -8,8 +8,8 @@ import yaml
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter
 from pydantic.dataclasses import dataclass
 
+from gst_cli.base.errors import InputError, suggest
 from gst_cli.config.compose import CONF_DIR
-from gst_cli.errors import InputError, suggest
 
 _FOLDER = CONF_DIR / "experiment"
 _STRICT = ConfigDict(extra="forbid")

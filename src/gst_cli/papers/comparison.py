@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gst_cli.errors import InputError
+from gst_cli.base.errors import InputError
 from gst_cli.papers import records
 from gst_cli.papers.catalogue import Experiment
 from gst_cli.report import results, statistics, tables
@@ -15,8 +15,8 @@ from gst_cli.report.formats import Figure
 from gst_cli.report.groups import Group
 from gst_cli.report.results import Result
 from gst_cli.report.runs import FINISHED, Run
-from gst_cli.report.settings import TASK
 from gst_cli.report.statistics import Estimate
+from gst_cli.runs.settings import TASK
 
 Arms = Mapping[str, Result]
 Tasks = Mapping[str, Arms]  # by env

@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 
 from gst_cli.algos.grpo.config import GRPOConfig
-from gst_cli.checkpoint import documents
 from gst_cli.config.schema import Config
 from gst_cli.papers.jobs import Plan
 from gst_cli.report import tables
-from gst_cli.training import folder
+from gst_cli.runs import folder
+from gst_cli.runs.checkpoint import documents
 
 _START_SECONDS = 8
 # Steps per second by env, dense and tied.

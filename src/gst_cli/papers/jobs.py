@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from hydra.core.override_parser.types import Override, ValueType
 
-from gst_cli.commands import resume
+from gst_cli.base.errors import InputError, suggest
 from gst_cli.config import compose, overrides
 from gst_cli.config.schema import Config
-from gst_cli.errors import InputError, suggest
 from gst_cli.papers import catalogue
 from gst_cli.papers.catalogue import Block, Experiment
+from gst_cli.runs import resuming
 from gst_cli.sweep.plan import Listed
 
 _OWN_KEYS = ("experiment", "budget", "env", "arms", "seed", "dry_run")
@@ -104,7 +104,7 @@ def _words(experiment: Experiment, block: Block, arm: str, shared: Sequence[Over
 
 def _altered(config: Config, words: Sequence[str]) -> list[str]:
     """`words` are the table's own."""
-    return [key for key in resume.differences(compose.load(*words), config) if not key.startswith(_NEUTRAL)]
+    return [key for key in resuming.differences(compose.load(*words), config) if not key.startswith(_NEUTRAL)]
 
 
 def plan(composer: compose.Composer, words: Sequence[str]) -> Plan:

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from gst_cli import files
+from gst_cli.base import files
 from gst_cli.papers.jobs import Plan
-from gst_cli.report import formats, metrics, runs
+from gst_cli.report import formats, runs
 from gst_cli.report.curves import COMPRESSION, EVALUATION, Curve
 from gst_cli.report.runs import FINISHED, Run
-from gst_cli.report.settings import ALGORITHM, METHOD, TASK
-from gst_cli.training import folder
+from gst_cli.runs import folder, metrics
+from gst_cli.runs.settings import ALGORITHM, METHOD, TASK
 
 FORMAT_VERSION = 1
 SCORES, CURVES = "scores.csv", "curves.csv"

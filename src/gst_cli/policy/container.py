@@ -9,9 +9,9 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from gst_cli import files
-from gst_cli.errors import InputError
-from gst_cli.files import DamagedFileError
+from gst_cli.base import files
+from gst_cli.base.errors import InputError
+from gst_cli.base.files import DamagedFileError
 
 MAX_HEADER_BYTES = 1 << 20
 MAX_BYTES = 1 << 30

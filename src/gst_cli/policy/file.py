@@ -12,12 +12,12 @@ import torch
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 from torch import Tensor
 
-from gst_cli.errors import InputError
-from gst_cli.files import DamagedFileError
+from gst_cli.base.errors import InputError
+from gst_cli.base.files import DamagedFileError
+from gst_cli.base.spaces import Spaces, flaw
 from gst_cli.nets.description import plain
 from gst_cli.policy import container, packing, version1
 from gst_cli.policy.actor import Actor, Architecture, is_statistic
-from gst_cli.spaces import Spaces, flaw
 
 FILE_NAME = "policy.gst"
 FORMAT_VERSION = 2

@@ -5,12 +5,12 @@ from typing import Any, assert_never
 import numpy as np
 
 from gst_cli import __version__
-from gst_cli.errors import require
+from gst_cli.base.errors import require
+from gst_cli.base.spaces import Spaces, image_axes
 from gst_cli.nets import description as ops
 from gst_cli.nets.description import NORM_EPSILON, Place
 from gst_cli.policy import export, normalizer
 from gst_cli.policy.file import Policy
-from gst_cli.spaces import Spaces, image_axes
 
 _OPSET, _IR_VERSION = 13, 7  # old enough for most embedded runtimes
 

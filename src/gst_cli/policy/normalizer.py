@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gst_cli.compress.fast.views import view
+from gst_cli.compress.views import view
 
 CLIP = 10.0
 _EPSILON = 1e-8

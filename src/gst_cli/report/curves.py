@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gst_cli.files import DamagedFileError
-from gst_cli.report import metrics
+from gst_cli.base.files import DamagedFileError
 from gst_cli.report.statistics import Array
+from gst_cli.runs import metrics
 
 TRAINING, EVALUATION, COMPRESSION = "episode_return", "eval_return", "compression_ratio"
 LARGEST = 1e100  # beyond it a variance overflows

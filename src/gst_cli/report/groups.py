@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gst_cli.report import labels, settings
+from gst_cli.report import labels
 from gst_cli.report.runs import FINISHED, Run
-from gst_cli.report.settings import ALGORITHM, METHOD, Identity, Settings
 from gst_cli.report.statistics import Array
+from gst_cli.runs import settings
+from gst_cli.runs.settings import ALGORITHM, METHOD, Identity, Settings
 
 _METHODS = ("dense", "iterative", "circulant", "gst")
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from gst_cli.report import settings
-from gst_cli.report.settings import ALGORITHM, METHOD, TASK, Settings
+from gst_cli.runs import settings
+from gst_cli.runs.settings import ALGORITHM, METHOD, TASK, Settings
 
 _SCHEDULE = "gst.prune.schedule"
 _FIRST = ("recipe", "gst.block", "gst.s_shift", "gst.conversion", "sync.mode")

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gst_cli import files
-from gst_cli.errors import InputError
+from gst_cli.base import files
+from gst_cli.base.errors import InputError
 from gst_cli.report import formats, plots, tables
 from gst_cli.report.ownership import Ledger
 from gst_cli.report.results import Report

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from gst_cli import files
+from gst_cli.base import files
 
 LEDGER = ".written.json"
 _FORMAT_VERSION = 1

@@ -16,8 +16,8 @@ from gst_cli.report import curves, looks, statistics
 from gst_cli.report.formats import printable
 from gst_cli.report.looks import OTHER, Look
 from gst_cli.report.results import Result
-from gst_cli.report.settings import ALGORITHM
 from gst_cli.report.statistics import Estimate
+from gst_cli.runs.settings import ALGORITHM
 
 MAX_PANELS = 60
 SUFFIXES = ("png", "pdf")

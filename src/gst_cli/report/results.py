@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gst_cli.errors import InputError
+from gst_cli.base.errors import InputError
 from gst_cli.report import groups, runs, statistics
 from gst_cli.report.groups import Group
 from gst_cli.report.runs import Run

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gst_cli.checkpoint import documents
-from gst_cli.errors import InputError
-from gst_cli.files import DamagedFileError
-from gst_cli.report import curves, settings
+from gst_cli.base.errors import InputError
+from gst_cli.base.files import DamagedFileError
+from gst_cli.report import curves
 from gst_cli.report.curves import Curve
-from gst_cli.report.settings import Settings
-from gst_cli.training import folder
+from gst_cli.runs import folder, settings
+from gst_cli.runs.checkpoint import documents
+from gst_cli.runs.settings import Settings
 
 FINISHED = "finished"
 FIGURES = ("final_return", "compression_avg", "compression_final", "sync_bytes", "wall_seconds", "stored_values_avg")

@@ -19,15 +19,14 @@ import psutil
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from gst_cli.checkpoint import documents
-from gst_cli.commands import resume
+from gst_cli.base.errors import InputError, RunError
+from gst_cli.base.files import write_atomically
 from gst_cli.config import compose
 from gst_cli.config.schema import Config
-from gst_cli.errors import InputError, RunError
-from gst_cli.files import write_atomically
+from gst_cli.runs import folder, resuming
+from gst_cli.runs.checkpoint import documents
 from gst_cli.sweep.launchers import Launcher
 from gst_cli.sweep.requeue import Eviction
-from gst_cli.training import folder
 
 LOG = "job.log"
 STOPPED = "it was stopped"
@@ -42,8 +41,8 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", 
 
 def changes_to(directory: Path, config: Config) -> dict[str, Any]:
     """What the run in a folder must change to be this job. One with other settings is refused."""
-    changes = resume.differences(resume.saved_config(directory), config)
-    if other := next((key for key in changes if key not in resume.MAY_CHANGE), None):
+    changes = resuming.differences(resuming.saved_config(directory), config)
+    if other := next((key for key in changes if key not in resuming.MAY_CHANGE), None):
         raise InputError(
             f"{directory} holds another job, whose {other} is not {changes[other]}; repeat the sweep as it was (a grid "
             "may have new values at the end of its first key), or choose another hydra.sweep.dir"
@@ -123,7 +122,7 @@ class Job:
         if self._is_stopped():
             raise RunError(STOPPED)
         words = [f"resume={directory}", *(f"{key}={'null' if new is None else new}" for key, new in changes.items())]
-        command = [sys.executable, "-P", "-m", "gst_cli.sweep.child", *words]
+        command = [sys.executable, "-P", "-m", "gst_cli.cli.child", *words]
         environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(config.threads))
         with folder.lock(directory, _SAVING_SECONDS):
             before = folder.read_summary(directory)

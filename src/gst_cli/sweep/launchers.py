@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from omegaconf import DictConfig
 
-from gst_cli import machine
+from gst_cli.base import machine
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
-from gst_cli import cluster
+from gst_cli.base import cluster
+from gst_cli.base.errors import InputError, Interrupted, RunError
+from gst_cli.base.signals import StopRequest
 from gst_cli.config import checks, compose, overrides
 from gst_cli.config.schema import Config
-from gst_cli.errors import InputError, Interrupted, RunError
+from gst_cli.runs import folder
 from gst_cli.sweep import job, launchers, search
-from gst_cli.training import folder
-from gst_cli.training.signals import StopRequest
 
 Launch = Callable[[Callable[[DictConfig], float], list[str]], None]
 _BEST = "optimization_results.yaml"

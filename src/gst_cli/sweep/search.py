@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
+from gst_cli.base.errors import InputError, require
 from gst_cli.config.schema import Config
-from gst_cli.errors import InputError, require
+from gst_cli.runs import folder
 from gst_cli.sweep import job
-from gst_cli.training import folder
 
 _BY_NUMBER = "${hydra.job.num}"
 _SEEDS = 2**32

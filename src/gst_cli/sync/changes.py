@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gst_cli.jit import kernel
+from gst_cli.kernels.jit import kernel
 from gst_cli.sync import entropy
 from gst_cli.sync.wire import PatchError, Reader, varint
 

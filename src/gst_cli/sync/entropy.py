@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from gst_cli.jit import Kernel, kernel
-from gst_cli.sync import rice
-from gst_cli.sync.rice import get, get_number, get_sequence, put, put_number, put_sequence
+from gst_cli.kernels import rice
+from gst_cli.kernels.jit import Kernel, kernel
+from gst_cli.kernels.rice import get, get_number, get_sequence, put, put_number, put_sequence
 from gst_cli.sync.wire import PatchError
 
 CHUNK = 1 << 20  # values coded at a time, which bounds the scratch memory

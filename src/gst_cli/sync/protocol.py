@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gst_cli.jit import Kernel, kernel
+from gst_cli.kernels.jit import Kernel, kernel
 from gst_cli.sync import patch, quantized, snapshot, wire
 from gst_cli.sync.bits import Bits, Layout, State, require_same_layout
 from gst_cli.sync.lossy import Lossy

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 
-from gst_cli.algos.base import Stateful
 from gst_cli.algos.config import TaskKind
+from gst_cli.base.state import Stateful
 from gst_cli.config.schema import Config
-from gst_cli.training.classifying import ClassifierSetup, TrainingAccuracy
-from gst_cli.training.compression import Compression
-from gst_cli.training.control import ControlSetup
-from gst_cli.training.drift import Drift
-from gst_cli.training.evaluation import Evaluation
+from gst_cli.training.callbacks.compression import Compression
+from gst_cli.training.callbacks.drift import Drift
+from gst_cli.training.callbacks.evaluation import Evaluation
+from gst_cli.training.callbacks.metrics import Metrics, Source
+from gst_cli.training.callbacks.syncing import Syncing
 from gst_cli.training.loop import Callback
-from gst_cli.training.metrics import Metrics, Source
 from gst_cli.training.progress import Progress
-from gst_cli.training.setup import Setup, acting_dtype
-from gst_cli.training.syncing import Syncing
-from gst_cli.training.text import TextSetup
+from gst_cli.training.setups.base import Setup, acting_dtype
+from gst_cli.training.setups.classifying import ClassifierSetup, TrainingAccuracy
+from gst_cli.training.setups.control import ControlSetup
+from gst_cli.training.setups.text import TextSetup
 
 _SETUPS: dict[TaskKind, Callable[[Config], Setup]] = {
     "control": ControlSetup,

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from gst_cli.algos.base import Learner, Losses
-from gst_cli.errors import RunError
+from gst_cli.base.errors import RunError
 from gst_cli.training.progress import Progress
-from gst_cli.training.workers import Workers
+from gst_cli.training.workers.local import Workers
 
 
 class Callback(Protocol):

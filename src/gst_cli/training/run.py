@@ -4,16 +4,18 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from gst_cli import machine
+from gst_cli.base import machine
+from gst_cli.base.errors import InputError, Interrupted, RunError, notify
+from gst_cli.base.files import write_together
+from gst_cli.base.signals import StopRequest
 from gst_cli.config import checks
 from gst_cli.config.schema import Config
-from gst_cli.errors import InputError, Interrupted, RunError, notify
-from gst_cli.files import write_together
 from gst_cli.nets import warmup
-from gst_cli.training import curves, display, folder, loop, summary
-from gst_cli.training.checkpointing import Checkpointing
+from gst_cli.runs import folder, plot
+from gst_cli.training import loop, summary
+from gst_cli.training.callbacks import display
+from gst_cli.training.callbacks.checkpointing import Checkpointing
 from gst_cli.training.experiment import Experiment
-from gst_cli.training.signals import StopRequest
 
 
 def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = False, salvage: bool = False) -> float:
@@ -86,7 +88,7 @@ def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, 
 
 def _plot(experiment: Experiment) -> dict[str, bytes]:
     rows = experiment.metrics.rows
-    return {folder.CURVES: curves.draw(rows, experiment.title, experiment.compression.shift_step)} if rows else {}
+    return {folder.CURVES: plot.draw(rows, experiment.title, experiment.compression.shift_step)} if rows else {}
 
 
 def _show(experiment: Experiment, directory: Path, figures: dict[str, Any]) -> None:

@@ -8,12 +8,13 @@ import platform
 from importlib import metadata
 from typing import Any
 
-from gst_cli import __version__, machine
+from gst_cli import __version__
 from gst_cli.algos.base import Learner
+from gst_cli.base import machine
 from gst_cli.compress import accounting
 from gst_cli.config.schema import Config
-from gst_cli.envs import atari, football
-from gst_cli.training import folder
+from gst_cli.runs import folder
+from gst_cli.tasks import atari, football
 from gst_cli.training.experiment import Experiment
 
 _DEPENDENCIES = ("torch", "numpy", "numba", "gymnasium", "mujoco", "hydra-core")

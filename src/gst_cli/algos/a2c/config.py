@@ -7,8 +7,8 @@ from pydantic.dataclasses import dataclass
 from gst_cli.algos.base import Learner
 from gst_cli.algos.config import Context
 from gst_cli.algos.on_policy.config import OnPolicyConfig
-from gst_cli.fields import STRICT
-from gst_cli.spaces import Spaces
+from gst_cli.base.fields import STRICT
+from gst_cli.base.spaces import Spaces
 
 
 @dataclass(frozen=True, config=STRICT)

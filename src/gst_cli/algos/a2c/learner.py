@@ -8,9 +8,9 @@ from gst_cli.algos import returns
 from gst_cli.algos.a2c.config import A2CConfig
 from gst_cli.algos.config import Context
 from gst_cli.algos.on_policy.learner import ActorCritic
+from gst_cli.base.spaces import Spaces
 from gst_cli.compress.accounting import Workload
 from gst_cli.compress.optim import RMSprop
-from gst_cli.spaces import Spaces
 
 
 class A2C(ActorCritic):

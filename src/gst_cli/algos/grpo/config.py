@@ -7,10 +7,10 @@ from pydantic.dataclasses import dataclass
 
 from gst_cli.algos.budget import Budget
 from gst_cli.algos.config import AlgoConfig, TaskKind
-from gst_cli.envs import arithmetic
-from gst_cli.errors import InputError
-from gst_cli.fields import NUMBER, STRICT, Amount, Count, Positive, Rate, absolute
-from gst_cli.files import home_path
+from gst_cli.base.errors import InputError
+from gst_cli.base.fields import NUMBER, STRICT, Amount, Count, Positive, Rate, absolute
+from gst_cli.base.files import home_path
+from gst_cli.tasks import arithmetic
 
 
 def _absolute_if_folder(name: str) -> str:
@@ -32,7 +32,7 @@ class GRPOConfig(AlgoConfig):
     dither: bool
 
     def check_model(self, workers: int, budget: Budget) -> None:
-        from gst_cli.algos import language
+        from gst_cli.algos.grpo import language
 
         model = language.dimensions(self.model, arithmetic.all_prompts())
         if self.new_tokens > (room := model.max_tokens - model.prompt_tokens):

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gst_cli.algos import language
 from gst_cli.algos.base import Learner, Losses
+from gst_cli.algos.grpo import language
 from gst_cli.algos.grpo.config import GRPOConfig
 from gst_cli.compress.accounting import Workload
 from gst_cli.compress.optim import Adam

@@ -9,11 +9,11 @@ from pydantic.dataclasses import dataclass
 from gst_cli.algos.budget import Budget
 from gst_cli.algos.config import Context, ControlConfig
 from gst_cli.algos.off_policy import replay
-from gst_cli.errors import InputError
-from gst_cli.fields import NUMBER, STRICT, Amount, Count, Positive, Rate, Share, Whole, Widths, one_of
+from gst_cli.base.errors import InputError
+from gst_cli.base.fields import NUMBER, STRICT, Amount, Count, Positive, Rate, Share, Whole, Widths, one_of
+from gst_cli.base.spaces import Spaces
 from gst_cli.nets import catalogue
 from gst_cli.nets.description import Description
-from gst_cli.spaces import Spaces
 
 
 @dataclass(frozen=True, config=STRICT, kw_only=True)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gst_cli import seeding
 from gst_cli.algos.config import Context
 from gst_cli.algos.off_policy.config import OffPolicyConfig
+from gst_cli.base import seeding
+from gst_cli.base.seeding import Source
+from gst_cli.base.spaces import Spaces
 from gst_cli.policy.actor import Actor
-from gst_cli.seeding import Source
-from gst_cli.spaces import Spaces
 
 
 class NoisyExplorer(abc.ABC):

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from gst_cli import seeding
 from gst_cli.algos.base import Losses, Transition
 from gst_cli.algos.config import Context
 from gst_cli.algos.learner import ActorLearner
@@ -15,6 +14,9 @@ from gst_cli.algos.off_policy import diagnostics
 from gst_cli.algos.off_policy.config import OffPolicyConfig
 from gst_cli.algos.off_policy.replay import Batch, ReplayBuffer
 from gst_cli.algos.off_policy.values import Binned, Scalar, Values
+from gst_cli.base import seeding
+from gst_cli.base.seeding import Source
+from gst_cli.base.spaces import Spaces
 from gst_cli.compress.accounting import Workload
 from gst_cli.compress.optim import Adam, Gradients
 from gst_cli.compress.plan import Plan
@@ -23,8 +25,6 @@ from gst_cli.nets.description import Description
 from gst_cli.nets.network import Network, Pullback
 from gst_cli.policy.actor import Actor, Head
 from gst_cli.policy.normalizer import Normalizer, RunningMoments
-from gst_cli.seeding import Source
-from gst_cli.spaces import Spaces
 
 
 def annealed(rate: float, step: int, anneal_steps: int) -> float:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gst_cli.algos.base import Transition
-from gst_cli.compress.fast.gather import gather
-from gst_cli.spaces import Spaces
+from gst_cli.base.spaces import Spaces
+from gst_cli.kernels.gather import gather
 
 _NO_ROW = -1
 _RECENT_ROWS, _RECENT_STRIDE, _UNSEEN_SHARE = 2048, 8, 0.02

@@ -5,9 +5,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gst_cli.algos.base import Stateful, Transition
+from gst_cli.algos.base import Transition
 from gst_cli.algos.returns import td_target
-from gst_cli.jit import kernel
+from gst_cli.base.state import Stateful
+from gst_cli.kernels.jit import kernel
 
 SUPPORT = 5.0  # the bins lie evenly from minus this to this
 _FAINT = np.float32(-40)  # the least log-odds against the likeliest bin: denormal chances would slow every product

@@ -10,11 +10,11 @@ from gst_cli.algos.base import Explorer
 from gst_cli.algos.budget import Budget
 from gst_cli.algos.config import Context, ControlConfig
 from gst_cli.algos.on_policy import rollout
-from gst_cli.envs import atari, control
-from gst_cli.fields import NUMBER, STRICT, Amount, Count, Positive, Share, Widths
+from gst_cli.base.fields import NUMBER, STRICT, Amount, Count, Positive, Share, Widths
+from gst_cli.base.spaces import Spaces
 from gst_cli.nets import catalogue
 from gst_cli.nets.description import Description
-from gst_cli.spaces import Spaces
+from gst_cli.tasks import atari, control
 
 
 @dataclass(frozen=True, config=STRICT)

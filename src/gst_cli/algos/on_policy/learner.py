@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from gst_cli import seeding
 from gst_cli.algos import returns
 from gst_cli.algos.base import Losses, Transition
 from gst_cli.algos.config import Context
@@ -17,13 +16,14 @@ from gst_cli.algos.learner import ActorLearner
 from gst_cli.algos.on_policy import networks
 from gst_cli.algos.on_policy.config import OnPolicyConfig
 from gst_cli.algos.on_policy.rollout import Rollout
+from gst_cli.base import seeding
+from gst_cli.base.seeding import Source
+from gst_cli.base.spaces import Spaces
 from gst_cli.compress.accounting import Workload
 from gst_cli.compress.optim import Gradients, Optimizer, step_clipped
 from gst_cli.compress.trainee import Trainee
 from gst_cli.policy.actor import Actor, Spread
 from gst_cli.policy.normalizer import CLIP, Normalizer, RunningMoments
-from gst_cli.seeding import Source
-from gst_cli.spaces import Spaces
 
 _FIRST_POLICY_SCALE = 0.01  # of the last layer, so that the first policy is about the same everywhere
 _VALUE_ROWS = 256  # at a time, which bounds the memory that images take

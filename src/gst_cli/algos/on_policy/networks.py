@@ -7,12 +7,12 @@ import torch
 
 from gst_cli.algos.config import Context
 from gst_cli.algos.on_policy.config import OnPolicyConfig
+from gst_cli.base.spaces import Spaces
 from gst_cli.compress.layers import TiedLinear
 from gst_cli.compress.optim import Gradients
 from gst_cli.compress.plan import Plan
 from gst_cli.nets.description import Description
 from gst_cli.nets.network import Network
-from gst_cli.spaces import Spaces
 
 # From a loss's gradients by the policy's outputs and by the values, to those by the actor's and the critic's weights.
 Pullback = Callable[[np.ndarray, np.ndarray], tuple[Gradients, Gradients]]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gst_cli.algos.base import Transition
-from gst_cli.spaces import Spaces
+from gst_cli.base.spaces import Spaces
 
 
 def row_bytes(spaces: Spaces) -> int:

@@ -8,9 +8,9 @@ from gst_cli.algos import returns
 from gst_cli.algos.config import Context
 from gst_cli.algos.on_policy.learner import ActorCritic
 from gst_cli.algos.ppo.config import PPOConfig
+from gst_cli.base.spaces import Spaces
 from gst_cli.compress.accounting import Workload
 from gst_cli.compress.optim import Adam
-from gst_cli.spaces import Spaces
 
 _MAX_LOG_RATIO = 20  # a badly stale worker must not overflow the ratio
 

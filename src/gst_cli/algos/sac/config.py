@@ -8,8 +8,8 @@ from pydantic.dataclasses import dataclass
 from gst_cli.algos.base import Explorer, Learner
 from gst_cli.algos.config import Context
 from gst_cli.algos.off_policy.config import OffPolicyConfig
-from gst_cli.fields import NUMBER, STRICT, Positive
-from gst_cli.spaces import Spaces
+from gst_cli.base.fields import NUMBER, STRICT, Positive
+from gst_cli.base.spaces import Spaces
 
 
 @dataclass(frozen=True, config=STRICT, kw_only=True)

@@ -12,9 +12,9 @@ from gst_cli.algos.distributions import Draw
 from gst_cli.algos.off_policy.exploration import NoisyExplorer
 from gst_cli.algos.off_policy.learner import OffPolicy
 from gst_cli.algos.sac.config import SACConfig
+from gst_cli.base.spaces import Spaces
 from gst_cli.compress.optim import Adam
 from gst_cli.compress.trainee import Trainee
-from gst_cli.spaces import Spaces
 
 
 class SACExplorer(NoisyExplorer):

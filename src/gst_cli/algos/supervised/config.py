@@ -7,11 +7,11 @@ from pydantic.dataclasses import dataclass
 from gst_cli.algos.base import Learner
 from gst_cli.algos.budget import Budget
 from gst_cli.algos.config import ActorConfig, Context, TaskKind
-from gst_cli.errors import InputError
-from gst_cli.fields import STRICT, Amount, Count, Counts, Fraction, Positive, one_of
+from gst_cli.base.errors import InputError
+from gst_cli.base.fields import STRICT, Amount, Count, Counts, Fraction, Positive, one_of
+from gst_cli.base.spaces import Spaces
 from gst_cli.nets import catalogue
 from gst_cli.nets.description import Description
-from gst_cli.spaces import Spaces
 
 
 @dataclass(frozen=True, config=STRICT)

@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gst_cli import seeding
 from gst_cli.algos.base import Losses
 from gst_cli.algos.config import Context
 from gst_cli.algos.distributions import Categorical
 from gst_cli.algos.learner import ActorLearner
 from gst_cli.algos.supervised.config import SupervisedConfig
+from gst_cli.base import seeding
+from gst_cli.base.seeding import Source
+from gst_cli.base.spaces import Spaces
 from gst_cli.compress.accounting import Workload
 from gst_cli.compress.optim import SGD
 from gst_cli.compress.trainee import Trainee
 from gst_cli.nets.network import Network
 from gst_cli.policy.actor import Actor
-from gst_cli.seeding import Source
-from gst_cli.spaces import Spaces
 
 
 class Examples(NamedTuple):

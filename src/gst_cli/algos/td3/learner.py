@@ -7,7 +7,7 @@ from gst_cli.algos.config import Context
 from gst_cli.algos.off_policy.exploration import NoisyExplorer
 from gst_cli.algos.off_policy.learner import OffPolicy
 from gst_cli.algos.td3.config import TD3Config
-from gst_cli.spaces import Spaces
+from gst_cli.base.spaces import Spaces
 
 
 class TD3Explorer(NoisyExplorer):

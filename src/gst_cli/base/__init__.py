@@ -1,0 +1,1 @@
+"""What every package may use: errors, files, state, seeds, spaces and the machine."""

@@ -1,0 +1,25 @@
+"""`gst-run resume=RUN_DIR`: go on in place, from the run's own saved config."""
+
+from collections.abc import Sequence
+
+from gst_cli.base.errors import InputError
+from gst_cli.base.signals import StopRequest
+from gst_cli.config import checks, options
+from gst_cli.runs import folder
+from gst_cli.runs.resuming import apply_overrides, saved_config
+
+
+def main(words: Sequence[str]) -> None:
+    given = options.read(words, "resume")
+    directory = options.existing_path(given, "resume", "resume")
+    if not isinstance(salvage := given.pop("salvage", False), bool):
+        raise InputError(f"salvage={salvage} must be true or false")
+    if not (directory / folder.CHECKPOINT).is_dir():
+        raise InputError(f"resume={directory} is not a run's folder: it has no {folder.CHECKPOINT}/ in it")
+    with folder.lock(directory):
+        config = apply_overrides(saved_config(directory), given)
+        checks.check_feasible(config)
+        with StopRequest() as stop:
+            from gst_cli.training import run
+
+            run.train(config, directory, stop, resume=True, salvage=salvage)

@@ -1,1 +1,0 @@
-"""The commands that work on an existing run, and so bypass Hydra."""

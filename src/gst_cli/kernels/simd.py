@@ -1,0 +1,235 @@
+"""Explicit vectors for Numba kernels, written as portable LLVM IR.
+
+Numba's auto-vectoriser cannot hold a tile in registers or load a slice's ragged end. A *pack* is one vector from each
+of several equally spaced slices; pointers are to float32, and strides and counts are in floats.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen, config
+from numba.extending import intrinsic, models, register_model
+
+from gst_cli.kernels.jit import Kernel
+
+_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+REGISTERS = 32 if "+avx512f" in _FEATURES or "+neon" in _FEATURES else 16
+
+VECTOR = ir.VectorType(ir.FloatType(), LANES)
+ZERO = ir.Constant(VECTOR, None)
+POINTER = types.CPointer(types.float32)
+Pointer = Any
+WHOLE = ()  # as the bounds of a load or a store: every lane is there
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+
+class Pack(types.Type):
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(f"Pack{count}")
+
+
+@register_model(Pack)
+class _PackModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, pack: Pack) -> None:
+        super().__init__(manager, pack, ir.ArrayType(VECTOR, pack.count))
+
+
+def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
+    empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+    first_lane = ir.Constant(ir.VectorType(_INT32, LANES), None)
+    return builder.shuffle_vector(builder.insert_element(empty, scalar, _INT32(0)), empty, first_lane)
+
+
+def offset(builder: ir.IRBuilder, pointer: ir.Value, stride: ir.Value, times: int) -> ir.Value:
+    return builder.gep(pointer, [builder.mul(stride, _INT64(times))])
+
+
+def read(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
+    return builder.load(builder.bitcast(pointer, VECTOR.as_pointer()), align=4)
+
+
+def write(builder: ir.IRBuilder, vector: ir.Value, pointer: ir.Value) -> None:
+    builder.store(vector, builder.bitcast(pointer, VECTOR.as_pointer()), align=4)
+
+
+def call(builder: ir.IRBuilder, name: str, returns: ir.Type, *args: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(returns, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def multiply_add(builder: ir.IRBuilder, left: ir.Value, right: ir.Value, total: ir.Value) -> ir.Value:
+    return call(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, left, right, total)
+
+
+def _lanes_inside(builder: ir.IRBuilder, number: int, stride: ir.Value, in_slice: ir.Value, in_row: ir.Value) -> Any:
+    """How many lanes of a pack's vector lie inside both its slice and the row."""
+    left = builder.sub(in_row, builder.mul(stride, _INT64(number)))
+    return builder.select(builder.icmp_signed("<", left, in_slice), left, in_slice)
+
+
+def _mask(builder: ir.IRBuilder, lanes: ir.Value) -> ir.Value:
+    numbers = ir.Constant(ir.VectorType(_INT32, LANES), list(range(LANES)))
+    return builder.icmp_signed("<", numbers, splat(builder, builder.trunc(lanes, _INT32)))
+
+
+def _each_vector(
+    builder: ir.IRBuilder, count: int, args: Sequence[ir.Value], access: Callable[[int, ir.Value, Any], None]
+) -> None:
+    """Emit `access(number, address, mask)` for a pack's vectors. Only a ragged pack pays for masks."""
+    pointer, bounds = args[0], [args[1], *cgutils.unpack_tuple(builder, args[2])]
+    addresses = [offset(builder, pointer, bounds[0], number) for number in range(count)]
+    if len(bounds) == 1:
+        for number, address in enumerate(addresses):
+            access(number, address, None)
+        return
+    is_whole = builder.icmp_signed(">=", _lanes_inside(builder, count - 1, *bounds), _INT64(LANES))
+    with builder.if_else(is_whole, likely=True) as (whole, ragged):
+        with whole:
+            for number, address in enumerate(addresses):
+                access(number, address, None)
+        with ragged:
+            for number, address in enumerate(addresses):
+                access(number, address, _mask(builder, _lanes_inside(builder, number, *bounds)))
+
+
+def _bounds(given: Any) -> Any:
+    return types.UniTuple(types.int64, 2) if len(given) else given
+
+
+def loader(count: int) -> Kernel:
+    """`load(pointer, stride, left)`. `left` is WHOLE, or the floats left in (the slice, the row); others read as 0."""
+
+    @intrinsic
+    def load(_: Any, pointer: Any, stride: Any, left: Any) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+            slots = [cgutils.alloca_once(builder, VECTOR) for _ in range(count)]
+
+            def access(number: int, address: ir.Value, mask: Any) -> None:
+                if mask is None:
+                    vector = read(builder, address)
+                else:
+                    vector = call(builder, f"llvm.masked.load.v{LANES}f32.p0", VECTOR, address, _INT32(4), mask, ZERO)
+                builder.store(vector, slots[number])
+
+            _each_vector(builder, count, args, access)
+            return cgutils.pack_array(builder, [builder.load(slot) for slot in slots])
+
+        return Pack(count)(POINTER, types.int64, _bounds(left)), emit
+
+    return load
+
+
+@intrinsic
+def store(_: Any, pack: Any, pointer: Any, stride: Any, left: Any) -> Any:
+    """The reverse of a load: lanes past the end of the slice or the row are not written."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        vectors = cgutils.unpack_tuple(builder, args[0])
+
+        def access(number: int, address: ir.Value, mask: Any) -> None:
+            if mask is None:
+                write(builder, vectors[number], address)
+            else:
+                name = f"llvm.masked.store.v{LANES}f32.p0"
+                call(builder, name, ir.VoidType(), vectors[number], address, _INT32(4), mask)
+
+        _each_vector(builder, pack.count, args[1:], access)
+
+    return types.void(pack, POINTER, types.int64, _bounds(left)), emit
+
+
+def _scaled(builder: ir.IRBuilder, vector: ir.Value, scale: float) -> ir.Value:
+    return builder.fmul(vector, ir.Constant(VECTOR, [float(scale)] * LANES))
+
+
+def _combine(builder: ir.IRBuilder, terms: list[tuple[float, ir.Value]]) -> tuple[float, ir.Value]:
+    """Σ weight·vector as (scale, vector). Summing by halves lets rows share their butterflies."""
+    if len(terms) == 1:
+        return terms[0]
+    middle = len(terms) // 2
+    (scale, left), (other, right) = _combine(builder, terms[:middle]), _combine(builder, terms[middle:])
+    if abs(other) != abs(scale):
+        right, other = _scaled(builder, right, other / scale), scale
+    return scale, builder.fadd(left, right) if other == scale else builder.fsub(left, right)
+
+
+def mixer(matrix: np.ndarray) -> Kernel:
+    """`mix(pack)`: the pack `matrix · pack`, by additions."""
+
+    @intrinsic
+    def mix(_: Any, pack: Any) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+            vectors = cgutils.unpack_tuple(builder, args[0])
+            sums = []
+            for row in matrix.tolist():
+                scale, total = _combine(builder, [term for term in zip(row, vectors, strict=True) if term[0]])
+                sums.append(_scaled(builder, total, scale))
+            return cgutils.pack_array(builder, sums)
+
+        return Pack(len(matrix))(pack), emit
+
+    return mix
+
+
+def _lanewise(operation: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> Kernel:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+            pairs = zip(*(cgutils.unpack_tuple(builder, arg) for arg in args), strict=True)
+            return cgutils.pack_array(builder, [operation(builder, *pair) for pair in pairs])
+
+        return left(left, right), emit
+
+    return apply
+
+
+add = _lanewise(lambda builder, left, right: builder.fadd(left, right))
+multiply = _lanewise(lambda builder, left, right: builder.fmul(left, right))
+# gate(x, x) is ReLU and gate(gradient, y) its derivative. NaN passes, so that divergence is seen.
+gate = _lanewise(lambda builder, value, by: builder.select(builder.fcmp_ordered("<=", by, ZERO), ZERO, value))
+
+
+@intrinsic
+def lane_sum(_: Any, pack: Any) -> Any:
+    """The sum of the lanes of a pack of one."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        vector, span = builder.extract_value(args[0], 0), LANES
+        while span := span // 2:
+            partners = ir.Constant(ir.VectorType(_INT32, LANES), [lane ^ span for lane in range(LANES)])
+            vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, partners))
+        return builder.extract_element(vector, _INT32(0))
+
+    return types.float32(pack), emit
+
+
+@intrinsic
+def at(_: Any, base: Any, floats: Any) -> Any:
+    """A pointer `floats` past a pointer or the start of an array. It does not keep the array alive."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        start = context.make_array(base)(context, builder, args[0]).data if isinstance(base, types.Array) else args[0]
+        return builder.gep(start, [args[1]])
+
+    return (POINTER(base, types.int64), emit) if base.dtype == types.float32 else None
+
+
+@intrinsic
+def prefetch(_: Any, pointer: Any) -> Any:
+    """Ask for a cache line. Any address is safe."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), args[0], _INT32(0), _INT32(3), _INT32(1))
+
+    return types.void(POINTER), emit
+
+
+@intrinsic
+def keep_alive(_: Any, array: Any) -> Any:
+    """Numba frees an array after its last use, and a use through a pointer does not count. This does."""
+    return types.void(array), lambda context, builder, signature, args: None

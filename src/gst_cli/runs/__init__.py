@@ -1,0 +1,1 @@
+"""A run's folder: its identity, checkpoints and metrics."""

@@ -1,0 +1,1 @@
+"""What is trained on: an adapter for each suite."""

@@ -1,0 +1,1 @@
+"""What follows each update: pruning, sync, evaluation, the log, checkpoints and the display."""

@@ -1,0 +1,61 @@
+"""Scoring a policy on an environment and seeds of its own."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gst_cli.algos import distributions
+from gst_cli.base import seeding
+from gst_cli.base.errors import RunError
+from gst_cli.base.seeding import Source
+from gst_cli.base.spaces import flaw
+from gst_cli.policy.actor import Actor
+from gst_cli.policy.file import Origin
+from gst_cli.tasks.control import ControlTask
+from gst_cli.tasks.images.data import ImageData
+
+STEP_CAP = 10_000  # at least, for a task with no time limit
+_IMAGES_AT_A_TIME = 50
+
+
+class Scores(NamedTuple):
+    returns: list[float]
+    cut: int = 0  # episodes that had not ended by `cut_at` steps
+    cut_at: int | None = None
+
+
+def play(actor: Actor, task: ControlTask, origin: Origin, after_step: Callable[[], None] | None = None) -> Scores:
+    """The episodes that `origin` asks for. A seed always gives the same starts, so scores compare like with like."""
+    seeds, choices = (
+        seeding.generator(origin.seed, source) for source in (Source.EVALUATION, Source.EVALUATED_ACTIONS)
+    )
+    act = functools.partial(distributions.sample, actor, generator=choices) if origin.eval_sample else actor.act
+    cap = task.time_limit or max(STEP_CAP, 2 * origin.longest_episode)
+    returns, cut = [], 0
+    for _ in range(origin.eval_episodes):
+        observation, reward, total, has_ended = task.reset(seeding.draw_seed(seeds)), 0.0, 0.0, False
+        for step in range(cap + 1):
+            if problem := flaw(observation, reward):
+                raise RunError(f"{problem} at step {step} of an evaluation episode; the task must give finite numbers")
+            if has_ended or step == cap:
+                break
+            observation, reward, terminated, truncated, *_ = task.step(act(observation[None])[0])
+            total, has_ended = total + reward, terminated or truncated
+            if after_step:
+                after_step()
+        returns.append(total)
+        cut += not has_ended
+    return Scores(returns, cut, cap if cut else None)
+
+
+def accuracy(actor: Actor, data: ImageData, limit: int) -> float:
+    """The share of the test images, or of `limit` of them, that are given the right class."""
+    right = []
+    for images, labels in data.test_batches(limit, _IMAGES_AT_A_TIME):
+        logits = actor.outputs(images.reshape(len(images), -1))
+        if not np.isfinite(logits).all():
+            raise RunError("the classifier's outputs are not finite; train it with a lower algo.learning_rate")
+        right.append(logits.argmax(axis=1) == labels)
+    return float(np.concatenate(right).mean())

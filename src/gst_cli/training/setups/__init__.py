@@ -1,0 +1,1 @@
+"""For each kind of task: its learner, workers, evaluation and policy file."""

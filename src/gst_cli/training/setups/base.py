@@ -1,0 +1,54 @@
+"""What a run needs from a kind of task and its algorithm."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+
+from gst_cli.algos.base import Experience, Learner
+from gst_cli.base.spaces import Spaces
+from gst_cli.config.schema import Config, SyncConfig
+from gst_cli.policy import file as policy_file
+from gst_cli.policy.actor import Actor
+from gst_cli.training.progress import Progress
+from gst_cli.training.scoring import Scores
+from gst_cli.training.workers.local import ActingCopy, Workers
+from gst_cli.training.workers.remote import Build, RayWorkers
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+class Setup(Protocol):
+    learner: Learner
+    workers: Workers
+    policy_name: str
+    is_open_ended: bool  # whether an episode may go on for ever
+
+    def evaluate(self, progress: Progress) -> Scores:
+        """The first worker's policy, on the same episodes every time."""
+
+    def encode_policy(self, progress: Progress) -> bytes:
+        """The first worker's policy, as the file `policy_name`."""
+
+    def close(self) -> None: ...
+
+
+def hire(config: Config, build: Build, rebuild: Callable[..., Experience], copy: ActingCopy) -> Workers:
+    """The workers, here or on Ray. In the second case `copy` holds the first one's weights here."""
+    if config.runtime == "ray":
+        return RayWorkers(config, build, rebuild, copy)
+    return Workers([build(config, number) for number in range(config.workers)], rebuild)
+
+
+def origin(config: Config, step: int, **more: Any) -> policy_file.Origin:
+    evaluation = {"eval_episodes": config.eval.episodes, "eval_sample": config.eval.sample}
+    fields: dict[str, Any] = {"env_options": config.env.options, **evaluation, **more}
+    return policy_file.Origin(env_id=config.env.id, step=step, seed=config.seed, **fields)
+
+
+def policy_bytes(config: Config, actor: Actor, spaces: Spaces, origin: policy_file.Origin) -> bytes:
+    return policy_file.encode(policy_file.Policy(actor, spaces, origin), acting_dtype(config.sync))
+
+
+def acting_dtype(sync: SyncConfig) -> torch.dtype:
+    return torch.float32 if sync.mode == "none" else _DTYPES[sync.dtype]

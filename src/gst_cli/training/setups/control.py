@@ -1,0 +1,105 @@
+"""An algorithm on a Gymnasium task, as a run's setup."""
+
+from typing import Any
+
+import numpy as np
+
+from gst_cli.algos.base import Transition
+from gst_cli.algos.config import ControlConfig
+from gst_cli.base import seeding
+from gst_cli.base.errors import notify
+from gst_cli.base.seeding import Source
+from gst_cli.config.schema import Config
+from gst_cli.policy import file as policy_file
+from gst_cli.tasks.control import ControlTask
+from gst_cli.tasks.recording import RecordedTask
+from gst_cli.training.progress import Progress
+from gst_cli.training.scoring import Scores, play
+from gst_cli.training.setups.base import hire, origin, policy_bytes
+from gst_cli.training.workers.local import ActingCopy
+
+
+class ControlWorker(ActingCopy):
+    """Steps its environments side by side, with one pass of the network for all of them."""
+
+    def __init__(self, config: Config, number: int) -> None:
+        super().__init__(config.fast_path)
+        algo = config.algo
+        assert isinstance(algo, ControlConfig)
+        envs = algo.envs_per_worker
+        self._first_stream = number * envs
+        self._tasks = [RecordedTask(ControlTask(config.env.id, config.env.options)) for _ in range(envs)]
+        self._explorer = algo.explorer(self._tasks[0].task.spaces, config.context, number)
+        self._seeds = seeding.generator(config.seed, Source.ENVIRONMENT, number)
+
+    def collect(self) -> list[Transition]:
+        starts = [task.observation is None for task in self._tasks]
+        observations = [
+            task.reset(seeding.draw_seed(self._seeds)) if task.observation is None else task.observation
+            for task in self._tasks
+        ]
+        actions, log_probs = self._explorer.act(self.actor, np.array(observations))
+        transitions = []
+        for n, task in enumerate(self._tasks):
+            action = actions[n, ...]
+            following, reward, terminated, truncated, learning_reward, life_lost = task.step(action)
+            step = observations[n], action, reward, following, terminated, truncated, starts[n], self._first_stream + n
+            transitions.append(
+                Transition(*step, log_probs[n], learning_reward, life_lost) if log_probs else Transition(*step)
+            )
+        return transitions
+
+    def abandon_episodes(self) -> None:
+        for task in self._tasks:
+            task.abandon()
+        self.episodes_restarted += len(self._tasks)
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.task.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        first, *others = (task.record() for task in self._tasks)
+        return {
+            "explorer": self._explorer.state_dict(),
+            "seeds": self._seeds.bit_generator.state,
+            "episode": first,
+            "other_episodes": others,
+            "episodes_restarted": self.episodes_restarted,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._explorer.load_state_dict(state["explorer"])
+        self._seeds.bit_generator.state = state["seeds"]
+        records = [state["episode"], *state.get("other_episodes", [])]
+        lost = sum(not task.restore(record) for task, record in zip(self._tasks, records, strict=True))
+        self.episodes_restarted = state["episodes_restarted"] + lost
+        if lost:
+            notify(
+                "the environment cannot be restored, so its episode restarts; the run will differ from an unbroken one"
+            )
+
+
+class ControlSetup:
+    policy_name = policy_file.FILE_NAME
+
+    def __init__(self, config: Config) -> None:
+        assert isinstance(config.algo, ControlConfig)
+        self._config = config
+        self._evaluation_task = ControlTask(config.env.id, config.env.options)
+        self.spaces = self._evaluation_task.spaces
+        self.is_open_ended = self._evaluation_task.time_limit is None
+        self.learner = config.algo.learner(self.spaces, config.context)
+        self.workers = hire(config, ControlWorker, Transition, ActingCopy(config.fast_path))
+
+    def _origin(self, progress: Progress) -> policy_file.Origin:
+        return origin(self._config, progress.step, longest_episode=progress.longest_episode * self.is_open_ended)
+
+    def evaluate(self, progress: Progress) -> Scores:
+        return play(self.workers.members[0].actor, self._evaluation_task, self._origin(progress))
+
+    def encode_policy(self, progress: Progress) -> bytes:
+        return policy_bytes(self._config, self.workers.members[0].actor, self.spaces, self._origin(progress))
+
+    def close(self) -> None:
+        self._evaluation_task.close()

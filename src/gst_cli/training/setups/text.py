@@ -1,0 +1,115 @@
+"""GRPO on sums, as a run's setup."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from gst_cli.algos.base import Learner
+from gst_cli.algos.grpo import language
+from gst_cli.algos.grpo.config import GRPOConfig
+from gst_cli.algos.grpo.learner import GRPO, Samples
+from gst_cli.base import seeding
+from gst_cli.base.seeding import Source
+from gst_cli.config.schema import Config
+from gst_cli.tasks import arithmetic
+from gst_cli.tasks.arithmetic import Problem
+from gst_cli.training.progress import Progress
+from gst_cli.training.scoring import Scores
+from gst_cli.training.setups.base import acting_dtype
+from gst_cli.training.workers.local import Workers
+from gst_cli.training.workers.remote import RayWorkers
+
+FORMAT_VERSION = 1
+_EVALUATION_BATCH = 64
+
+
+class TextWorker:
+    """Holds the published values, and computes with them in fp32."""
+
+    episodes_restarted = 0
+
+    def __init__(self, number: int, model: Any, tokenizer: Any, config: GRPOConfig, seed: int) -> None:
+        self.actor = model
+        self._number = number
+        self._tokenizer = tokenizer
+        self._config = config
+        self._problems = seeding.generator(seed, Source.ENVIRONMENT, number)
+        self._sampling = seeding.generator(seed, Source.EXPLORATION, number)
+
+    @torch.no_grad()
+    def adopt(self, weights: Mapping[str, Tensor], description: bytes) -> None:
+        for name, parameter in self.actor.named_parameters():
+            parameter.copy_(weights[name])
+
+    def attempt(self, problems: list[Problem], sampling: np.random.Generator | None) -> Samples:
+        prompts = language.encode(self._tokenizer, [problem.prompt for problem in problems])
+        tokens, log_probs = language.generate(self.actor, prompts, self._config.new_tokens, sampling)
+        completions = self._tokenizer.batch_decode(tokens[:, prompts.shape[1] :].tolist())
+        rewards = np.array(list(map(arithmetic.reward, problems, completions)), np.float32)
+        return Samples(tokens, log_probs, rewards, self._number)
+
+    def collect(self) -> list[Samples]:
+        group = self._config.group_size
+        problems = arithmetic.draw(self._problems, self._config.prompts)
+        samples = self.attempt([problem for problem in problems for _ in range(group)], self._sampling)
+        return [samples._replace(rewards=samples.rewards.reshape(-1, group))]
+
+    def abandon_episodes(self) -> None:
+        """Each lasts one step."""
+
+    def close(self) -> None:
+        """Nothing is open."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"problems": self._problems.bit_generator.state, "sampling": self._sampling.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._problems.bit_generator.state, self._sampling.bit_generator.state = state["problems"], state["sampling"]
+
+
+def _load_worker(config: Config, number: int) -> TextWorker:
+    """In a process of its own."""
+    algo = config.algo
+    assert isinstance(algo, GRPOConfig)
+    return TextWorker(
+        number, language.load_model(algo.model), language.load("AutoTokenizer", algo.model), algo, config.seed
+    )
+
+
+class TextSetup:
+    policy_name = "policy.safetensors"
+    is_open_ended = False
+
+    def __init__(self, config: Config) -> None:
+        algo = config.algo
+        assert isinstance(algo, GRPOConfig)
+        self._config = config
+        self.learner: Learner = GRPO(algo, device=config.device, fast_path=config.fast_path)
+        tokenizer, master = language.load("AutoTokenizer", algo.model), self.learner.actor
+        if algo.dither and acting_dtype(config.sync) == torch.bfloat16:
+            language.dither(master, seeding.generator(config.seed, Source.INITIALISATION))
+        here = config.workers if config.runtime == "local" else 1
+        models = [master if config.sync.mode == "none" else copy.deepcopy(master) for _ in range(here)]
+        self._members = [TextWorker(number, model, tokenizer, algo, config.seed) for number, model in enumerate(models)]
+        self.workers = Workers(self._members, Samples)
+        if config.runtime == "ray":
+            self.workers = RayWorkers(config, _load_worker, Samples, self._members[0])
+
+    def evaluate(self, progress: Progress) -> Scores:
+        problems = arithmetic.draw(seeding.generator(self._config.seed, Source.EVALUATION), self._config.eval.episodes)
+        batches = (problems[first : first + _EVALUATION_BATCH] for first in range(0, len(problems), _EVALUATION_BATCH))
+        attempts = (self._members[0].attempt(batch, None) for batch in batches)
+        return Scores([reward for attempt in attempts for reward in attempt.rewards.tolist()])
+
+    def encode_policy(self, progress: Progress) -> bytes:
+        dtype, parameters = acting_dtype(self._config.sync), self._members[0].actor.named_parameters()
+        weights = {name: parameter.detach().to("cpu", dtype).contiguous() for name, parameter in parameters}
+        return safetensors.torch.save(weights, {"format_version": str(FORMAT_VERSION)})
+
+    def close(self) -> None:
+        """Nothing is open."""

@@ -1,0 +1,1 @@
+"""The acting workers, in this process or on Ray."""
