@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 
 from gst_cli.sync.link import LinkSettings
-from gst_cli.sync.protocol import Publisher
+from gst_cli.sync.protocol import Publisher, Receiver
 from gst_cli.sync.simulation import Simulation
 
 GBIT_PER_S = (0.01, 0.1, 1, 10, 100)
@@ -25,7 +25,7 @@ LARGE_PARAMETERS, LARGE_COMPUTE_SECONDS = 7e9, 50.0  # the paper's setting
 def one_sync(old: dict, new: dict, encoding: str | None, gbit_per_s: float, seconds: float) -> tuple[float, int]:
     """The utilisation and the bytes of one step, once the worker has its first weights."""
     publisher = Publisher(torch.bfloat16, encoding)
-    simulation = Simulation(publisher, 1, LinkSettings(1e3 * gbit_per_s), 1, np.random.default_rng(0))
+    simulation = Simulation(publisher, [Receiver()], LinkSettings(1e3 * gbit_per_s), 1, np.random.default_rng(0))
     publisher.publish(old, b"")
     simulation.wait()
     waited, sent = simulation.totals.waited, simulation.totals.bytes_sent

@@ -9,7 +9,7 @@ import torch
 
 from gst_cli.base import machine
 from gst_cli.sync.link import LinkSettings
-from gst_cli.sync.protocol import Publisher
+from gst_cli.sync.protocol import Publisher, Receiver
 from gst_cli.sync.simulation import Simulation
 
 
@@ -17,7 +17,9 @@ def seconds_per_sync(workers: int, syncs: int) -> float:
     generator = torch.Generator().manual_seed(0)
     weights = {"values": torch.randn(4096, generator=generator)}
     link = LinkSettings(mbit_per_s=100, latency_ms=1)
-    simulation = Simulation(Publisher(torch.bfloat16, "entropy"), workers, link, 10, np.random.default_rng(0))
+    simulation = Simulation(
+        Publisher(torch.bfloat16, "entropy"), [Receiver() for _ in range(workers)], link, 10, np.random.default_rng(0)
+    )
     times = []
     for _ in range(2 + syncs):  # the first two send the anchor and compile the codec
         weights["values"] += 1e-3 * torch.randn(4096, generator=generator)

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from gst_cli.base.errors import InputError
-from gst_cli.config import checks, compose
+from gst_cli.config import checks, compose, keys
 from harness import TESTS
 
 
@@ -179,6 +179,4 @@ def test_baseline_says_that_it_ignores_the_block():
 
 def test_every_key_is_documented():
     page = (TESTS.parent / "docs" / "config.md").read_text()
-    keys = list(checks.keys())
-    leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
-    assert [key for key in leaves if f"`{key}`" not in page] == []
+    assert [key for key in keys.known() if f"`{key}`" not in page] == []

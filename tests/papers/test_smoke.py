@@ -10,9 +10,10 @@ import tiny_model
 from gst_cli import cli
 from gst_cli.base.errors import InputError, RunError
 from gst_cli.base.signals import StopRequest
+from gst_cli.cli import resume
 from gst_cli.config import compose
 from gst_cli.papers import catalogue, claims, jobs
-from gst_cli.runs import folder, resuming
+from gst_cli.runs import folder
 from gst_cli.sweep.job import Job
 from gst_cli.training import run
 from harness import contents, gst_run, needs_football, shaded_images, summary
@@ -26,7 +27,7 @@ def read(path):
 @pytest.fixture
 def command(monkeypatch, tmp_path):
     """The jobs train in this process, which spares each its start-up."""
-    monkeypatch.setattr(Job, "_train", lambda _, directory, *__: resuming.main([f"resume={directory}"]))
+    monkeypatch.setattr(Job, "_train", lambda _, directory, *__: resume.main([f"resume={directory}"]))
     monkeypatch.setattr(sys, "argv", ["gst-run"])
     monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
     # Hydra would close every log handler, and that of Football's absl would close pytest's stream with it.

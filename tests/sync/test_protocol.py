@@ -31,7 +31,9 @@ def deliver(publisher, receiver):
 
 def simulation(workers=1, encoding="entropy", seed=0, attempts=200, **link):
     publisher = Publisher(torch.bfloat16, encoding)
-    return Simulation(publisher, workers, LinkSettings(**link), attempts, np.random.default_rng(seed))
+    return Simulation(
+        publisher, [Receiver() for _ in range(workers)], LinkSettings(**link), attempts, np.random.default_rng(seed)
+    )
 
 
 @pytest.mark.parametrize("encoding", ["entropy", "paper", None])

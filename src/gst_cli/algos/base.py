@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -67,25 +68,30 @@ class Transition(NamedTuple):
         return first or spaces.flaw(self.next_observation, self.reward)
 
 
-class Explorer(Stateful, Protocol):
+class Explorer(Stateful, abc.ABC):
+    @abc.abstractmethod
     def act(self, actor: Actor, observations: np.ndarray) -> tuple[np.ndarray, list[float] | None]:
         """An action for each of a worker's environments and, for a learner that needs them, their log-probabilities."""
 
 
-class Learner(Stateful, Protocol):
+class Learner(Stateful, abc.ABC):
     actor: Any  # the module that acts
     trainees: dict[str, Trainee]
     loss_names: tuple[str, ...]
     policy_updates: int
     ring: Ring | None = None  # experience that is saved piece by piece
 
+    @abc.abstractmethod
     def published(self) -> tuple[dict[str, Tensor], bytes]:
         """The weights that acting needs, not copied, and a description that changes whenever their shapes do."""
 
+    @abc.abstractmethod
     def update(self, experience: Any) -> Losses:
         """Take in new experience and learn. Gives the losses that were computed, if any."""
 
-    def workloads(self) -> list[Workload]: ...
+    def workloads(self) -> list[Workload]:
+        """What an update does to each network, for the summary's `per_update`."""
+        return []
 
     def metrics(self) -> dict[str, float]:
         """Diagnostics for a row of the log."""

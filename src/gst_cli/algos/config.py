@@ -3,19 +3,16 @@
 Nothing here or in an algorithm's own `config.py` imports PyTorch until a learner is asked for, so errors come quickly.
 """
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
+from gst_cli.algos.base import Explorer, Learner
+from gst_cli.algos.budget import Budget
+from gst_cli.base.fields import section
+from gst_cli.base.spaces import Spaces
 from gst_cli.compress.plan import Plan
-
-if TYPE_CHECKING:
-    from gst_cli.algos.base import Explorer, Learner
-    from gst_cli.algos.budget import Budget
-    from gst_cli.base.spaces import Spaces
 
 TaskKind = Literal["control", "images", "text"]
 
@@ -34,6 +31,7 @@ class Context:
     critic_plan: Plan
 
 
+@section
 class AlgoConfig:
     name: str
     task_kind: ClassVar[TaskKind]
@@ -41,7 +39,7 @@ class AlgoConfig:
 
     @property
     def title(self) -> str:
-        return self.name.upper()
+        return self.name.rpartition(":")[2].removesuffix("Config").upper()
 
     @property
     def idle_steps(self) -> int:
@@ -67,7 +65,6 @@ class AlgoConfig:
 class ActorConfig(AlgoConfig, abc.ABC):
     """Of an algorithm whose policy is one of our own networks."""
 
-    @abc.abstractmethod
     def check_fit(self, spaces: Spaces, context: Context, budget: Budget) -> None:
         """Refuse spaces that it cannot train on, and spend the memory that it needs."""
 

@@ -1,5 +1,7 @@
 """Every algorithm, by its name in conf/algo/."""
 
+import pkgutil
+
 from gst_cli.algos.a2c.config import A2CConfig
 from gst_cli.algos.config import AlgoConfig
 from gst_cli.algos.grpo.config import GRPOConfig
@@ -7,6 +9,8 @@ from gst_cli.algos.ppo.config import PPOConfig
 from gst_cli.algos.sac.config import SACConfig
 from gst_cli.algos.supervised.config import SupervisedConfig
 from gst_cli.algos.td3.config import TD3Config
+from gst_cli.base.errors import InputError, suggest
+from gst_cli.base.files import import_from_current_folder
 
 ALGORITHMS: dict[str, type[AlgoConfig]] = {
     "td3": TD3Config,
@@ -16,3 +20,19 @@ ALGORITHMS: dict[str, type[AlgoConfig]] = {
     "supervised": SupervisedConfig,
     "grpo": GRPOConfig,
 }
+
+
+def find(name: object) -> type[AlgoConfig]:
+    """One from outside the package is named `module:Class`."""
+    if ":" not in (name := str(name)):
+        if name not in ALGORITHMS:
+            raise InputError(f"algo.name={name} is not known; {suggest(name, ALGORITHMS)}")
+        return ALGORITHMS[name]
+    import_from_current_folder()
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"algo.name={name} cannot be imported: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, AlgoConfig)):
+        raise InputError(f"algo.name={name} is no subclass of AlgoConfig")
+    return found

@@ -1,13 +1,43 @@
-"""The kinds of value that config keys take."""
+"""What the field of a config key can declare: the values that it takes, and what it means for a run's identity."""
 
-from typing import Annotated
+import enum
+from typing import Annotated, Any, NamedTuple, TypeVar, dataclass_transform
 
 from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic.dataclasses import dataclass
 
 from gst_cli.base.errors import suggest
 from gst_cli.base.files import home_path
 
-STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
+Section = TypeVar("Section")
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def section(keys: type[Section]) -> type[Section]:
+    """Makes a class a part of the config. Each field is a key, with its type, range and default."""
+    return dataclass(frozen=True, kw_only=True, config=ConfigDict(extra="forbid", allow_inf_nan=False))(keys)  # type: ignore[return-value]
+
+
+class Effect(enum.IntEnum):
+    """Of a key, or of all the keys of a section. Each level also has the consequences of those below it."""
+
+    NONE = 0  # where the run's things are and how it is watched
+    EXTENT = 1  # a report tells runs apart by it
+    MEANS = 2  # a resume may not change it
+    METHOD = 3  # an experiment's job that changes it is no longer what its name says
+
+
+class UsedIf(NamedTuple):
+    """The key is ignored unless `owner` has one of these values."""
+
+    owner: str
+    values: tuple[str, ...]
+
+
+class Before(NamedTuple):
+    """What runs did before the key was there, where that is not its default."""
+
+    value: Any
 
 
 def _not_boolean(value: object) -> object:

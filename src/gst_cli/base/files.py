@@ -1,6 +1,7 @@
 """Writing files so that they are whole or absent, and reading files that may be neither."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -78,6 +79,12 @@ def read_at_most(path: Path, limit: int) -> bytes:
     if (size := path.stat().st_size) > limit:
         raise DamagedFileError(path, f"it has {size:,} bytes, where at most {limit:,} are expected")
     return path.read_bytes()
+
+
+def import_from_current_folder() -> None:
+    """A console script does not look for modules there."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 def home_path(name: object) -> Path:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NoReturn
 
 import hydra
-from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
@@ -21,19 +20,19 @@ from gst_cli.base.errors import InputError, Interrupted, RunError, suggest
 from gst_cli.base.signals import StopRequest
 from gst_cli.config import checks, compose, loader, overrides
 from gst_cli.papers import catalogue
-from gst_cli.runs import folder
+from gst_cli.runs import folder, resuming
 from gst_cli.sweep.plan import Launch, Sweep
 
 _COMMANDS = {"eval": "evaluate", "export": "export", "report": "report"}
 
 
-def _run(composed: DictConfig) -> float:
-    config, directory = compose.to_config(composed), Path(HydraConfig.get().runtime.output_dir)
+def _run(_: DictConfig) -> float:
+    directory = Path(HydraConfig.get().runtime.output_dir)
     with folder.lock(directory), StopRequest() as stop:
         from gst_cli.training import run
 
         try:
-            return run.train(config, directory, stop)
+            return run.train(resuming.saved_config(directory), directory, stop)
         except (InputError, RunError) as error:
             _fail(error)  # here, or Hydra would add a line of its own
 
@@ -76,8 +75,7 @@ def _train(args: argparse.Namespace, launch: Launch) -> None:
         Sweep(composer, parsed, composed).run(launch)
     else:
         config, directory = compose.to_config(composed), compose.output_dir(composed, sweep=False)
-        checks.check_feasible(config)
-        folder.claim(directory, config)
+        folder.claim(directory, checks.check_feasible(config))
         # The name may hold the time, so Hydra is given the very folder that was claimed.
         launch(_run, [*words, str(overrides.parse(f"hydra.run.dir={directory}").input_line)])
 
@@ -95,7 +93,7 @@ def _take_command(args: argparse.Namespace) -> str | None:
 
 
 def _dispatch(argv: list[str]) -> None:
-    parser = get_args_parser()
+    parser = loader.argument_parser()
     parser.error = _refuse  # type: ignore[method-assign]
     if "--version" in argv:
         print(f"gst-run {__version__}")

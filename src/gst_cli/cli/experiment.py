@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gst_cli.base.errors import InputError, RunError
+from gst_cli.base.errors import RunError
 from gst_cli.config import compose
 from gst_cli.papers import claims, comparison, cost, jobs, page, records
 from gst_cli.report import formats, output
-from gst_cli.runs import folder, resuming
 from gst_cli.sweep.plan import Launch, Sweep
 
 
@@ -23,23 +22,10 @@ def _report(plan: jobs.Plan, directory: Path) -> None:
     print(formats.printable(str(directory / output.FOLDER)))
 
 
-def _check_timetables(plan: jobs.Plan, directory: Path) -> None:
-    """A resume keeps the timetable of a run's first length, and the arm would no longer be what its command says."""
-    for name, (_, config) in plan.jobs.items():
-        if config.gst.prunes and config.gst.prune.schedule == "cubic" and folder.holds_run(directory / name):
-            saved = resuming.saved_config(directory / name)
-            if saved.pruning_steps != config.pruning_steps:
-                raise InputError(
-                    f"{directory / name} prunes on a timetable for {saved.steps:,} steps, so it cannot become a run "
-                    f"of {config.steps:,}; move it away, or choose another hydra.sweep.dir"
-                )
-
-
 def main(composer: compose.Composer, words: Sequence[str], launch: Launch) -> None:
     plan = jobs.plan(composer, words)
     composed = composer.compose(plan.for_hydra, sweep=True)
     directory = compose.output_dir(composed, sweep=True).absolute()
-    _check_timetables(plan, directory)
     print(cost.estimate(plan, directory), flush=True)
     if plan.dry_run:
         print(*(records.command((*plan.flags, *job.words)) for job in plan.jobs.values()), sep="\n")

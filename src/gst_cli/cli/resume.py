@@ -17,8 +17,7 @@ def main(words: Sequence[str]) -> None:
     if not (directory / folder.CHECKPOINT).is_dir():
         raise InputError(f"resume={directory} is not a run's folder: it has no {folder.CHECKPOINT}/ in it")
     with folder.lock(directory):
-        config = apply_overrides(saved_config(directory), given)
-        checks.check_feasible(config)
+        config = checks.check_feasible(apply_overrides(saved_config(directory), given))
         with StopRequest() as stop:
             from gst_cli.training import run
 

@@ -1,17 +1,18 @@
 """GST over a set of networks, each with its own plan: prune when the schedule says so, and shift phase once."""
 
 from collections.abc import Iterable
-from typing import Any
 
+from gst_cli.base.state import Stateful
 from gst_cli.compress import conversion, pruning
 from gst_cli.compress.layers import covered_layers
 from gst_cli.compress.schedules import Schedule, Score
 from gst_cli.compress.trainee import Prunable
 
 
-class Compressor:
+class Compressor(Stateful):
     def __init__(self, trainees: Iterable[Prunable], schedule: Schedule | None, s_shift: float) -> None:
         """Without a `schedule` nothing is pruned."""
+        self.saved = ("shift_step", *["schedule"] * bool(schedule))
         self.schedule = schedule
         self.shift_step: int | None = None
         self._s_shift = s_shift
@@ -50,12 +51,7 @@ class Compressor:
                 self.shift_step = step
                 conversion.convert(trainee, layer, trainee.plan.shifts[layer.structure])
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"shift_step": self.shift_step, "schedule": self.schedule.state_dict() if self.schedule else {}}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def _loaded(self) -> None:
         """Load this before the networks: it gives them the shapes that they were saved with."""
-        if state["shift_step"] is not None and self.shift_step is None:
-            self._shift(state["shift_step"])
-        if self.schedule:
-            self.schedule.load_state_dict(state["schedule"])
+        if self.shift_step is not None:
+            self._shift(self.shift_step)

@@ -236,7 +236,6 @@ class GST:
         _require(len(saved) == len(optimizers), "the number of optimizers", len(optimizers), f"{len(saved)}, as saved")
 
         if state["compressor"]["shift_step"] is None and self._compressor.shift_step is not None:
-            self._compressor.shift_step = None
             for layer in self._layers:
                 convert(self._trainee, layer, self._first)
         self._compressor.load_state_dict(state["compressor"])

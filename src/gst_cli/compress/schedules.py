@@ -1,7 +1,9 @@
 """When to prune, and to what sparsity."""
 
+import abc
 from dataclasses import dataclass
-from typing import Any, Protocol
+
+from gst_cli.base.state import Stateful
 
 
 @dataclass(frozen=True)
@@ -13,19 +15,17 @@ class Score:
     provisional: bool = False  # of another kind than the results to come, and so not to be compared with them
 
 
-class Schedule(Protocol):
+class Schedule(Stateful, abc.ABC):
+    @abc.abstractmethod
     def checks_at(self, step: int) -> bool: ...
 
+    @abc.abstractmethod
     def decide(self, step: int, score: Score) -> float | None:
         """The sparsity to prune to at this step, or None to hold."""
 
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
-
 
 @dataclass
-class RewardSchedule:
+class RewardSchedule(Schedule):
     """Prune one increment further at each check whose score beats all earlier checks'. The first only sets the bar."""
 
     start_step: int
@@ -36,6 +36,7 @@ class RewardSchedule:
     results_seen: int = 0
     raises: int = 0
     provisional: bool = False  # the best
+    saved = ("best", "results_seen", "raises", "provisional")
 
     def checks_at(self, step: int) -> bool:
         return step >= self.start_step and (step - self.start_step) % self.every_steps == 0
@@ -56,21 +57,9 @@ class RewardSchedule:
         self.raises += 1
         return min(self.raises * self.increment, self.max_sparsity)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "best": self.best,
-            "results_seen": self.results_seen,
-            "raises": self.raises,
-            "provisional": self.provisional,
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best, self.results_seen, self.raises = state["best"], state["results_seen"], state["raises"]
-        self.provisional = state.get("provisional", False)
-
 
 @dataclass(frozen=True)
-class CubicSchedule:
+class CubicSchedule(Schedule):
     """Zhu and Gupta's timetable: S = max_sparsity · (1 − (1 − t)³), as t goes from 0 at the start to 1 at the end."""
 
     start_step: int
@@ -86,9 +75,3 @@ class CubicSchedule:
         if not self.checks_at(step):
             return None
         return self.max_sparsity * (1 - ((self.end_step - step) / (self.end_step - self.start_step)) ** 3)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The timetable depends on the step alone."""

@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from torch import nn
 
+from gst_cli.base.state import Stateful
 from gst_cli.compress.layers import TiedLayer
 from gst_cli.compress.optim import POWERS, Optimizer, Slot
 from gst_cli.compress.plan import Plan
@@ -33,7 +34,7 @@ class Prunable(Protocol):
     def slot(self, layer: TiedLayer) -> Slot: ...
 
 
-class Trainee(Generic[Network]):
+class Trainee(Stateful, Generic[Network]):
     """A network with its optimiser and its target copy. Without `with_target` it is its own target."""
 
     powers = POWERS
@@ -41,6 +42,7 @@ class Trainee(Generic[Network]):
     def __init__(
         self, network: Network, optimizer: Optimizer, plan: Plan | None = None, *, with_target: bool = False
     ) -> None:
+        self.saved = ("network", "optimizer", *["target"] * with_target)
         self.network = network
         self.optimizer = optimizer
         self.plan = plan or Plan()
@@ -65,13 +67,3 @@ class Trainee(Generic[Network]):
                 steps.move_towards(view(target).ravel(), view(slot.parameter).ravel(), rate)
             else:
                 target.lerp_(slot.parameter.detach(), rate)
-
-    def state_dict(self) -> dict[str, Any]:
-        target = self.target.state_dict() if self._twins else {}
-        return {"network": self.network.state_dict(), "target": target, "optimizer": self.optimizer.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.network.load_state_dict(state["network"])
-        self.optimizer.load_state_dict(state["optimizer"])
-        if self._twins:
-            self.target.load_state_dict(state["target"])

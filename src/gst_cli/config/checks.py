@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from gst_cli.algos.budget import Budget
-from gst_cli.algos.config import ActorConfig
+from gst_cli.algos.config import ActorConfig, ControlConfig
 from gst_cli.algos.grpo.config import GRPOConfig
 from gst_cli.algos.registry import ALGORITHMS
 from gst_cli.base import cluster, machine
-from gst_cli.base.errors import InputError, require, suggest
-from gst_cli.base.spaces import Spaces
+from gst_cli.base.errors import InputError, require
+from gst_cli.config import keys
 from gst_cli.config.schema import Config, EnvConfig
 from gst_cli.kernels import structures
 from gst_cli.tasks import arithmetic, atari, control
@@ -22,49 +22,6 @@ from gst_cli.tasks.images import data as images
 Schema = TypeVar("Schema")
 
 _OWN_TASKS = {"text": "env=arithmetic", "images": "env=cifar10 or env=imagenet"}
-
-
-def keys(section: Any = Config, prefix: str = "") -> Iterator[str]:
-    """Every key in dotted form, of every algorithm."""
-    for field in dataclasses.fields(section):
-        yield prefix + field.name
-        for inner in ALGORITHMS.values() if field.name == "algo" else [field.type]:
-            if dataclasses.is_dataclass(inner):
-                yield from keys(inner, f"{prefix}{field.name}.")
-
-
-def defaults(section: Any = Config, prefix: str = "") -> dict[str, Any]:
-    """What holds for a saved config that lacks a key, because it is older than the key."""
-    found: dict[str, Any] = {}
-    for field in dataclasses.fields(section):
-        if dataclasses.is_dataclass(field.type):
-            found |= defaults(field.type, f"{prefix}{field.name}.")
-        elif field.default is not dataclasses.MISSING:
-            found[prefix + field.name] = field.default
-    return found
-
-
-def algorithm_defaults(name: object) -> dict[str, Any]:
-    """The same for the keys of one algorithm."""
-    return defaults(ALGORITHMS[name], "algo.") if isinstance(name, str) and name in ALGORITHMS else {}
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A config's plain values, by dotted key."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
-    return flat
-
-
-def unknown_key(key: str) -> InputError:
-    owners = [name for name, section in ALGORITHMS.items() if key in keys(section, "algo.")]
-    if owners:
-        return InputError(f"{key} is a key of algo={', '.join(owners)} only")
-    valid = sorted(set(keys()))
-    same_ending = [name for name in valid if name.endswith(f".{key.rpartition('.')[2].lower()}")]
-    advice = f"did you mean {' or '.join(same_ending)}?" if same_ending else suggest(key, valid)
-    return InputError(f"{key} is not a config key; {advice}")
 
 
 def validate(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
@@ -84,7 +41,7 @@ def parse_task(values: Any) -> EnvConfig:
 
 
 def with_customs(values: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A null `eval.sample` becomes the task's custom. A config that is older than the key never sampled."""
+    """A null `eval.sample` becomes the task's custom."""
     match values:
         case {"eval": {"sample": None} as section, "env": {"id": str(env_id)}}:
             return {**values, "eval": {**section, "sample": atari.is_game(env_id)}}
@@ -103,7 +60,7 @@ def parse(values: Mapping[str, Any]) -> Config:
         raise InputError(f"gst={gst.method} cannot compress a language model's layers; use gst=dense")
     if config.eval.sample and not config.algo.is_stochastic:
         raise InputError(f"eval.sample=true needs a policy that samples, which algo={config.algo.name} does not train")
-    if config.runtime == "ray" and config.sync.mode == "none" and config.algo.task_kind != "images":
+    if config.runtime == "ray" and not config.sync.sends and config.algo.task_kind != "images":
         raise InputError("runtime=ray needs a sync, since its workers cannot see the learner's weights; use sync=pulse")
     if config.sync.mode == "adaptive" and config.sync.link.mbit_per_s is None:
         raise InputError("sync=adaptive fits its messages to the link, so it needs sync.link.mbit_per_s")
@@ -114,9 +71,11 @@ def parse(values: Mapping[str, Any]) -> Config:
 
 
 def _explain(problem: Any) -> InputError:
-    key = ".".join(part for part in problem["loc"] if isinstance(part, str) and part not in ALGORITHMS)
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
+        return cause
     if problem["type"] == "unexpected_keyword_argument":
-        return unknown_key(key)
+        return keys.unknown(key)
     if key == "env.id" and problem["input"] is None:
         return InputError("env=gym needs a Gymnasium id, as in env=gym env.id=Swimmer-v5")
     if problem["type"] == "missing":
@@ -140,28 +99,39 @@ def _check_pairing(config: Config) -> None:
     raise InputError(f"algo={algo.name} cannot train {env.id}; {advice}")
 
 
-def _spaces(config: Config) -> Spaces:
+def with_data(config: Config, data: images.ImageData | None = None) -> Config:
+    """With the fingerprint of its images, if it has any."""
     env = config.env
-    if config.algo.task_kind == "control":
-        return control.try_out(env.id, env.options)
-    data = images.ImageData(env.id, env.data_dir)
-    data.check()
-    return data.spaces
+    if config.algo.task_kind != "images":
+        return config
+    found = (data or images.ImageData(env.id, env.data_dir)).fingerprint
+    if env.fingerprint not in (None, found):
+        raise InputError(
+            f"the images in {env.data_dir or 'the cache'} are not those of env.fingerprint={env.fingerprint}, which "
+            "the run began with; name those with env.data_dir, or start a new run"
+        )
+    return dataclasses.replace(config, env=dataclasses.replace(env, fingerprint=found))
 
 
-def check_feasible(config: Config) -> None:
-    """The checks that need the task and this machine."""
-    if isinstance(algo := config.algo, GRPOConfig):
+def check_feasible(config: Config) -> Config:
+    """The checks that need the task and this machine. Gives the config `with_data`."""
+    algo, env = config.algo, config.env
+    if isinstance(algo, GRPOConfig):
         algo.check_model(config.workers, Budget())
-    else:
-        assert isinstance(algo, ActorConfig)
-        algo.check_fit(_spaces(config), config.context, Budget())
+    elif isinstance(algo, ControlConfig):
+        algo.check_fit(control.try_out(env.id, env.options), config.context, Budget())
+    elif isinstance(algo, ActorConfig):
+        data = images.ImageData(env.id, env.data_dir)
+        data.check()
+        algo.check_fit(data.spaces, config.context, Budget())
+        config = with_data(config, data)
     if config.runtime == "ray":
         if importlib.util.find_spec("ray") is None:  # importing it would be slow
             require("ray", "runtime=ray")
         cluster.require_reachable(config.ray.address)
     if config.device != "cpu":
         _check_cuda(config.device)
+    return config
 
 
 def _check_cuda(device: str) -> None:
@@ -194,7 +164,7 @@ def notices(config: Config) -> Iterator[str]:
         yield f"runtime={config.runtime} ignores ray.address"
     if config.env.data_dir and config.algo.task_kind != "images":
         yield f"{config.env.id} reads no images, so it ignores env.data_dir"
-    if config.sync.mode == "none" and any(dataclasses.astuple(config.sync.link)):
+    if not config.sync.sends and any(dataclasses.astuple(config.sync.link)):
         yield "sync=none sends nothing, so it ignores sync.link"
     if config.threads > machine.cores():
         yield f"threads={config.threads} is more than this machine's {machine.cores()} cores, which slows the run"

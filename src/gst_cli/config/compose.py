@@ -1,7 +1,6 @@
 """Compose the config as Hydra will, but before Hydra has written anything, and with errors that say what to do."""
 
 import functools
-import itertools
 import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,9 +8,6 @@ from typing import Any, cast
 
 import yaml
 from hydra import version as hydra_version
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
 from hydra.core.utils import setup_globals
@@ -22,8 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from gst_cli.base.errors import InputError, require, suggest
 from gst_cli.base.files import home_path
-from gst_cli.config import checks, overrides
-from gst_cli.config.loader import OWN_PROVIDER, Loader
+from gst_cli.config import checks, keys, loader, overrides
 from gst_cli.config.own_folder import CONF_DIR
 from gst_cli.config.schema import Config
 from gst_cli.tasks import control
@@ -77,12 +72,9 @@ class Composer:
     def __init__(self, config_name: str = "config", user_dir: str | None = None) -> None:
         hydra_version.setbase(HYDRA_VERSION)
         register_resolvers()
-        search_path = create_config_search_path(str(CONF_DIR))
-        if user_dir is not None:
-            if not Path(user_dir).is_dir():
-                raise InputError(f"--config-dir {user_dir} is not a folder")
-            search_path.prepend(OWN_PROVIDER, f"file://{Path(user_dir).resolve()}", SearchPathQuery(provider="schema"))
-        self._loader = Loader(search_path)
+        if user_dir is not None and not Path(user_dir).is_dir():
+            raise InputError(f"--config-dir {user_dir} is not a folder")
+        self._loader = loader.Loader.of(None if user_dir is None else Path(user_dir).resolve())
         self._config_name = config_name
         self._ppo_needed: dict[tuple[str, ...], bool] = {}
         self.source = config_name, user_dir
@@ -119,7 +111,7 @@ class Composer:
             override.config_loader = self._loader  # for glob(*)
             if override.is_sweep_override() and not override.is_discrete_sweep():
                 raise InputError(f"{override.input_line} is not a grid; list the values, as in seed=0,1,2")
-        return itertools.chain(*BasicSweeper.split_arguments(parsed, None))
+        return loader.grid(parsed)
 
     def _with_known_options(self, override: Override) -> Override:
         group = override.key_or_group
@@ -164,7 +156,7 @@ class Composer:
             if f"Could not override '{key}'" in str(error) and not key.startswith("hydra"):
                 if key.startswith("env.kwargs."):
                     return InputError(f"{key} is a new key, which Hydra takes with a plus: +{override.input_line}")
-                return checks.unknown_key(key)
+                return keys.unknown(key)
             if override.is_sweep_override() and "Ambiguous value" in str(error):
                 return InputError(f"{override.input_line} has several values; add -m to sweep them, or [ ] for a list")
         return _unreadable(error)

@@ -1,30 +1,55 @@
-"""Hydra's loader, changed so that no file of the user's is passed over for a built-in one, or without a word."""
+"""Hydra's loader, with the schema's defaults, and with no file of the user's passed over.
 
+No other module touches Hydra's private API.
+"""
+
+import argparse
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra._internal import hydra as hydra_module
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import IConfigRepository
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.sources_registry import SourcesRegistry
+from hydra._internal.utils import create_config_search_path, get_args_parser
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.default_element import ResultDefault
-from omegaconf import DictConfig
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig, OmegaConf
 
+from gst_cli.algos import registry
 from gst_cli.base.errors import InputError
-from gst_cli.config import own_folder
+from gst_cli.config import keys, own_folder
 from gst_cli.config.own_folder import OwnFolder
 
-OWN_PROVIDER = "command-line"  # Hydra's name for --config-dir
+_OWN_PROVIDER = "command-line"  # Hydra's name for --config-dir
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    return get_args_parser()
+
+
+def grid(overrides: list[Override]) -> Iterator[Sequence[str]]:
+    """The words of each job, in the order in which Hydra numbers them."""
+    return itertools.chain(*BasicSweeper.split_arguments(overrides, None))
 
 
 class Loader(ConfigLoaderImpl):
+    @classmethod
+    def of(cls, user_dir: Path | None) -> "Loader":
+        search_path = create_config_search_path(str(own_folder.CONF_DIR))
+        if user_dir:
+            search_path.append(_OWN_PROVIDER, f"file://{user_dir}")
+        return cls(search_path)
+
     def __init__(self, config_search_path: ConfigSearchPath) -> None:
         SourcesRegistry.instance().register(OwnFolder)
         places = config_search_path.get_path()
-        if own := next((place for place in places if place.provider == OWN_PROVIDER), None):
+        if own := next((place for place in places if place.provider == _OWN_PROVIDER), None):
             own.path = f"{OwnFolder.scheme()}://{own.path.partition('://')[2]}"
             places.remove(own)
             places.insert([place.provider for place in places].index("main"), own)
@@ -39,7 +64,10 @@ class Loader(ConfigLoaderImpl):
             entries.sort(key=lambda entry: own.is_config(entry.config_path or ""))
             moved = dict(zip(places, entries, strict=True))
             defaults = [moved.get(place, entry) for place, entry in enumerate(defaults)]
-        return super()._compose_config_from_defaults_list(defaults, repo)
+        from_files = super()._compose_config_from_defaults_list(defaults, repo)
+        declared = keys.of(registry.find(name) if (name := OmegaConf.select(from_files, "algo.name")) else None)
+        composed = OmegaConf.create(keys.updated({}, {name: key.default for name, key in declared.items()}))
+        return cast(DictConfig, OmegaConf.unsafe_merge(composed, from_files))
 
     def load_configuration(self, config_name: str | None, *args: Any, **options: Any) -> DictConfig:
         composed = super().load_configuration(config_name, *args, **options)

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.object_type import ObjectType
-from hydra.plugins.config_source import ConfigResult
+from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -61,7 +60,7 @@ def _read(path: Path) -> tuple[DictConfig, str | None]:
     return settings, next((found[1] for line in preamble if (found := _PACKAGE_LINE.match(line))), None)
 
 
-class OwnFolder(FileConfigSource):
+class OwnFolder(ConfigSource):
     @staticmethod
     def scheme() -> str:
         return "own"
@@ -83,6 +82,12 @@ class OwnFolder(FileConfigSource):
         for path in itertools.chain.from_iterable(map(_files, (root, *folders))):
             if _letters(path.name) == _letters(option) and not path.name.startswith((".", "_", "#")):
                 yield path
+
+    def available(self) -> bool:
+        return self.is_group("")
+
+    def is_group(self, config_path: str) -> bool:
+        return Path(self.path, config_path).is_dir()
 
     def is_config(self, config_path: str) -> bool:
         return self.find(config_path) is not None

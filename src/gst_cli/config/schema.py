@@ -1,25 +1,51 @@
-"""The config's keys, types and ranges. Their defaults are in conf/."""
+"""The config's keys, each with its type, range, default and effect. An algorithm's own are in its folder."""
 
-import functools
+import dataclasses
 import json
 import math
-import operator
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter
 from pydantic.dataclasses import dataclass
 
+from gst_cli.algos import registry
 from gst_cli.algos.config import AlgoConfig, Context
-from gst_cli.algos.registry import ALGORITHMS
-from gst_cli.base.fields import NUMBER, STRICT, Count, Fraction, Positive, Rate, Share, Whole, absolute, lower, one_of
+from gst_cli.base.fields import (
+    NUMBER,
+    Before,
+    Count,
+    Effect,
+    Fraction,
+    Positive,
+    Rate,
+    Share,
+    UsedIf,
+    Whole,
+    absolute,
+    lower,
+    one_of,
+    section,
+)
 from gst_cli.compress.plan import Plan
 from gst_cli.kernels import structures
 from gst_cli.kernels.structures import BLOCK_SIZES, CONVERSIONS
 
-if TYPE_CHECKING:
-    Algorithm = AlgoConfig
-else:
-    Algorithm = Annotated[functools.reduce(operator.or_, ALGORITHMS.values()), Field(discriminator="name")]
+_LOSSY = ("topk", "layerwise", "threshold", "adaptive", "sign", "quantize")
+_IF_TIED, _IF_PRUNED = UsedIf("gst.method", ("gst", "circulant")), UsedIf("gst.method", ("gst", "iterative"))
+_IF_PACED, _IF_TIMED = (UsedIf("gst.prune.schedule", (name,)) for name in ("reward", "cubic"))
+_IF_SENT = UsedIf("sync.mode", ("pulse", "dense", *_LOSSY))
+
+
+def usual_timetable(steps: int) -> tuple[int, int]:
+    return steps // 5, max(steps * 4 // 5, 1)
+
+
+def _algorithm(values: Any) -> AlgoConfig:
+    if isinstance(values, AlgoConfig):
+        return values
+    if not isinstance(values, dict):
+        raise ValueError("it must be a group of keys")
+    return TypeAdapter(registry.find(values.get("name"))).validate_python(values)
 
 
 def _block_size(block: int) -> int:
@@ -55,14 +81,16 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
 
 
 Block = Annotated[int, NUMBER, AfterValidator(_block_size)]
+Blocks = Annotated[tuple[Block, ...], Field(min_length=1), BeforeValidator(_listed)]
 
 
 @dataclass(frozen=True, config=ConfigDict(extra="forbid"))  # a task's arguments may be infinite
 class EnvConfig:
     id: str
-    max_episode_steps: Count | None
-    kwargs: Annotated[dict[str, Any], AfterValidator(_plain)]
-    data_dir: Annotated[str, AfterValidator(absolute)] | None = None
+    max_episode_steps: Count | None = None
+    kwargs: Annotated[dict[str, Any], AfterValidator(_plain)] = dataclasses.field(default_factory=dict)
+    data_dir: Annotated[Annotated[str, AfterValidator(absolute)] | None, Effect.NONE] = None
+    fingerprint: str | None = None  # of the images; a run records it
 
     @property
     def options(self) -> dict[str, Any]:
@@ -70,41 +98,41 @@ class EnvConfig:
         return {"max_episode_steps": self.max_episode_steps, **self.kwargs}
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class LayersConfig:
-    first: Annotated[bool | Literal["auto"], BeforeValidator(_auto_or_boolean)]
-    last: bool
+    first: Annotated[bool | Literal["auto"], BeforeValidator(_auto_or_boolean)] = "auto"
+    last: bool = False
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class PruneConfig:
-    schedule: Annotated[str, one_of("reward", "cubic")]
-    start_step: Whole | None
-    end_step: Count | None
-    every_steps: Count
-    step: Rate
-    max_sparsity: Fraction
-    window_episodes: Count
+    schedule: Annotated[str, one_of("reward", "cubic")] = "reward"
+    start_step: Whole | None = None
+    end_step: Annotated[Count | None, _IF_TIMED] = None
+    every_steps: Count = 2000
+    step: Annotated[Rate, _IF_PACED] = 0.02
+    max_sparsity: Fraction = 0.8
+    window_episodes: Annotated[Count, _IF_PACED] = 5
     regrow: Share = 0.0
-    earliest_step: Whole = 0
+    earliest_step: Annotated[Whole, _IF_PACED] = 0
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class NetworkConfig:
     """Where the actor or the critics differ from the rest of `gst`."""
 
-    block: Annotated[tuple[Block, ...], Field(min_length=1), BeforeValidator(_listed)] | None = None
-    max_sparsity: Fraction | None = None
+    block: Annotated[Blocks | None, _IF_TIED] = None
+    max_sparsity: Annotated[Fraction | None, _IF_PRUNED] = None
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class GSTConfig:
-    method: Annotated[str, one_of("gst", "dense", "circulant", "iterative")]
-    block: Block
-    s_shift: Share
-    conversion: Annotated[str, one_of(*CONVERSIONS)]
-    layers: LayersConfig
-    prune: PruneConfig
+    method: Annotated[str, one_of("gst", "dense", "circulant", "iterative")] = "gst"
+    block: Annotated[Block, _IF_TIED] = 4
+    s_shift: Annotated[Share, UsedIf("gst.method", ("gst",))] = 1.0
+    conversion: Annotated[str, one_of(*CONVERSIONS), _IF_TIED] = "auto"
+    layers: Annotated[LayersConfig, UsedIf("gst.method", ("gst", "circulant", "iterative"))] = LayersConfig()
+    prune: Annotated[PruneConfig, _IF_PRUNED] = PruneConfig()
     actor: NetworkConfig = NetworkConfig()
     critic: NetworkConfig = NetworkConfig()
 
@@ -140,73 +168,76 @@ class GSTConfig:
         )
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class LinkConfig:
-    mbit_per_s: Annotated[float, Field(ge=1e-6), NUMBER] | None
-    latency_ms: Annotated[float, Field(ge=0, le=1e7), NUMBER]
-    loss: Share
-    corruption: Share
-    duplication: Share
-    reordering: Share
+    mbit_per_s: Annotated[float, Field(ge=1e-6), NUMBER] | None = None
+    latency_ms: Annotated[float, Field(ge=0, le=1e7), NUMBER] = 0.0
+    loss: Share = 0.0
+    corruption: Share = 0.0
+    duplication: Share = 0.0
+    reordering: Share = 0.0
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class SyncConfig:
-    mode: Annotated[
-        str, one_of("pulse", "dense", "none", "topk", "layerwise", "threshold", "adaptive", "sign", "quantize")
-    ]
-    dtype: Annotated[str, one_of("bf16", "fp16", "fp32")]
-    every_updates: Count
-    encoding: Annotated[str, one_of("entropy", "paper")]
-    blocking: bool
-    compute_ms: Annotated[float, Field(gt=0, le=1e8), NUMBER]
-    max_attempts: Count
-    link: LinkConfig
-    error_feedback: bool
-    keep: Rate
-    threshold: Positive
+    mode: Annotated[str, one_of("pulse", "dense", "none", *_LOSSY)] = "pulse"
+    dtype: Annotated[str, one_of("bf16", "fp16", "fp32"), _IF_SENT] = "bf16"
+    every_updates: Annotated[Count, _IF_SENT] = 1
+    encoding: Annotated[str, one_of("entropy", "paper"), UsedIf("sync.mode", ("pulse", *_LOSSY))] = "entropy"
+    blocking: Annotated[bool, _IF_SENT] = True
+    compute_ms: Annotated[float, Field(gt=0, le=1e8), NUMBER, _IF_SENT] = 5.0
+    max_attempts: Annotated[Count, Effect.NONE] = 200
+    link: Annotated[LinkConfig, _IF_SENT] = LinkConfig()
+    error_feedback: Annotated[bool, UsedIf("sync.mode", _LOSSY)] = True
+    keep: Annotated[Rate, UsedIf("sync.mode", ("topk", "layerwise"))] = 0.01
+    threshold: Annotated[Positive, UsedIf("sync.mode", ("threshold", "adaptive"))] = 1e-3
+
+    @property
+    def sends(self) -> bool:
+        """Otherwise the learner's own actor acts."""
+        return self.mode != "none"
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class EvalConfig:
-    episodes: Count
-    every_steps: Whole
-    sample: bool = False
+    episodes: Annotated[Count, Effect.EXTENT] = 10
+    every_steps: Annotated[Whole, Effect.NONE] = 10_000
+    sample: Annotated[bool | None, Effect.MEANS, Before(False)] = None  # null becomes the task's custom
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class LogConfig:
-    every_steps: Annotated[int, Field(ge=1, le=1000), NUMBER]
+    every_steps: Annotated[int, Field(ge=1, le=1000), NUMBER] = 1000
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class CheckpointConfig:
-    every_steps: Whole
+    every_steps: Whole = 10_000
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class RayConfig:
     address: Annotated[str, Field(min_length=1)] | None = None
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class Config:
-    steps: Count
-    seed: Whole
-    threads: Annotated[int, Field(ge=1, le=1024), NUMBER]
-    device: Annotated[str, BeforeValidator(lower), AfterValidator(_device)]
-    fast_path: bool
-    runtime: Annotated[str, one_of("local", "ray")]
-    workers: Annotated[int, Field(ge=1, le=4096), NUMBER]
+    recipe: Annotated[str, one_of("modern", "classic")] = "classic"  # stays so for an algorithm that has no other
+    steps: Annotated[Count, Effect.EXTENT] = 1_000_000
+    seed: Whole = 0
+    threads: Annotated[int, Field(ge=1, le=1024), NUMBER, Effect.MEANS] = 1
+    device: Annotated[str, BeforeValidator(lower), AfterValidator(_device), Effect.MEANS] = "cpu"
+    fast_path: Annotated[bool, Effect.MEANS] = True
+    runtime: Annotated[str, one_of("local", "ray"), Effect.MEANS] = "local"
+    workers: Annotated[int, Field(ge=1, le=4096), NUMBER] = 1
     env: EnvConfig
-    algo: Algorithm
-    gst: GSTConfig
-    sync: SyncConfig
-    eval: EvalConfig
-    log: LogConfig
-    checkpoint: CheckpointConfig
-    ray: RayConfig = RayConfig()
-    recipe: Annotated[str, one_of("modern", "classic")] = "classic"
+    algo: Annotated[AlgoConfig, PlainValidator(_algorithm)]
+    gst: GSTConfig = GSTConfig()
+    sync: SyncConfig = SyncConfig()
+    eval: EvalConfig = EvalConfig()
+    log: Annotated[LogConfig, Effect.NONE] = LogConfig()
+    checkpoint: Annotated[CheckpointConfig, Effect.NONE] = CheckpointConfig()
+    ray: Annotated[RayConfig, Effect.NONE] = RayConfig()
 
     @property
     def context(self) -> Context:
@@ -235,7 +266,6 @@ class Config:
     @property
     def pruning_steps(self) -> tuple[int, int]:
         """When pruning starts, and when the cubic timetable ends."""
-        prune = self.gst.prune
-        usual_start = self.steps // 5 if prune.schedule == "cubic" else max(self.warmup_steps, prune.earliest_step)
-        start = usual_start if prune.start_step is None else prune.start_step
-        return start, prune.end_step or max(self.steps * 4 // 5, 1)
+        prune, (start, end) = self.gst.prune, usual_timetable(self.steps)
+        usual_start = start if prune.schedule == "cubic" else max(self.warmup_steps, prune.earliest_step)
+        return usual_start if prune.start_step is None else prune.start_step, prune.end_step or end

@@ -16,7 +16,7 @@ from gst_cli.report.groups import Group
 from gst_cli.report.results import Result
 from gst_cli.report.runs import FINISHED, Run
 from gst_cli.report.statistics import Estimate
-from gst_cli.runs.settings import TASK
+from gst_cli.runs.identity import TASK
 
 Arms = Mapping[str, Result]
 Tasks = Mapping[str, Arms]  # by env

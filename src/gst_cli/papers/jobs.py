@@ -7,27 +7,15 @@ from dataclasses import dataclass
 from hydra.core.override_parser.types import Override, ValueType
 
 from gst_cli.base.errors import InputError, suggest
+from gst_cli.base.fields import Effect
 from gst_cli.config import compose, overrides
 from gst_cli.config.schema import Config
 from gst_cli.papers import catalogue
 from gst_cli.papers.catalogue import Block, Experiment
-from gst_cli.runs import resuming
+from gst_cli.runs import identity
 from gst_cli.sweep.plan import Listed
 
 _OWN_KEYS = ("experiment", "budget", "env", "arms", "seed", "dry_run")
-# They say how long, where and how closely a job is run and watched, and leave it the arm that the table names.
-_NEUTRAL = (
-    "steps",
-    "threads",
-    "device",
-    "fast_path",
-    "runtime",
-    "ray.",
-    "eval.",
-    "log.",
-    "checkpoint.",
-    "env.data_dir",
-)
 
 
 @dataclass(frozen=True)
@@ -104,7 +92,7 @@ def _words(experiment: Experiment, block: Block, arm: str, shared: Sequence[Over
 
 def _altered(config: Config, words: Sequence[str]) -> list[str]:
     """`words` are the table's own."""
-    return [key for key in resuming.differences(compose.load(*words), config) if not key.startswith(_NEUTRAL)]
+    return identity.differences(dataclasses.replace(compose.load(*words), steps=config.steps), config, Effect.METHOD)
 
 
 def plan(composer: compose.Composer, words: Sequence[str]) -> Plan:

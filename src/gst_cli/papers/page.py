@@ -12,7 +12,7 @@ from gst_cli.report.formats import Figure, Row
 from gst_cli.report.results import Result
 from gst_cli.report.runs import Run
 from gst_cli.report.statistics import Estimate
-from gst_cli.runs.settings import ALGORITHM, METHOD
+from gst_cli.runs.identity import ALGORITHM, METHOD
 
 RULES = (
     f"Brackets hold {statistics.CONFIDENCE:.0%} intervals over seeds: Welch's for a difference, and otherwise "

@@ -18,7 +18,7 @@ from gst_cli.report import formats, runs
 from gst_cli.report.curves import COMPRESSION, EVALUATION, Curve
 from gst_cli.report.runs import FINISHED, Run
 from gst_cli.runs import folder, metrics
-from gst_cli.runs.settings import ALGORITHM, METHOD, TASK
+from gst_cli.runs.identity import ALGORITHM, METHOD, TASK
 
 FORMAT_VERSION = 1
 SCORES, CURVES = "scores.csv", "curves.csv"
@@ -47,23 +47,20 @@ def _number(text: str | None) -> float:
     return float(text or "nan")
 
 
-def _curves(rows: Sequence[Mapping[str, str]]) -> dict[str, Curve]:
+def _curves(columns: Mapping[str, Sequence[float] | np.ndarray]) -> dict[str, Curve]:
     """At the start and at each evaluation."""
-    table = np.array([[_number(row[name]) for name in ("step", *_CURVES)] for row in rows]).reshape(
-        -1, 1 + len(_CURVES)
-    )
-    steps, *columns = table[(table[:, 0] == 0) | np.isfinite(table[:, 1])].T
-    known = {name: (column, np.isfinite(column)) for name, column in zip(_CURVES, columns, strict=True)}
+    table = np.array([columns[name] for name in ("step", *_CURVES)])
+    steps, *figures = table[:, (table[0] == 0) | np.isfinite(table[1])]
+    known = {name: (column, np.isfinite(column)) for name, column in zip(_CURVES, figures, strict=True)}
     return {name: Curve(steps[kept], column[kept]) for name, (column, kept) in known.items() if kept.any()}
 
 
-def _from_metrics(rows: Sequence[Mapping[str, str]]) -> dict[str, float]:
-    figures = {}
-    for name in UNCHANGED:  # a span's figure is new at its multiples
-        span = int(name.rpartition("_")[2])
-        if shares := [_number(row[name]) for row in rows[1:] if name in row and _number(row["step"]) % span == 0]:
-            figures[name] = statistics.fmean(shares)
-    sent, syncs = (_number(rows[-1][name]) - _number(rows[0][name]) for name in ("sync_bytes", "syncs"))
+def _from_metrics(columns: Mapping[str, np.ndarray]) -> dict[str, float]:
+    figures, steps = {}, columns["step"]
+    for name in columns.keys() & UNCHANGED:  # a span's figure is new at its multiples
+        if (is_new := (steps > 0) & (steps % int(name.rpartition("_")[2]) == 0)).any():
+            figures[name] = statistics.fmean(columns[name][is_new])
+    sent, syncs = (float(columns[name][-1] - columns[name][0]) for name in ("sync_bytes", "syncs"))
     return figures | {"bytes_per_sync": sent / syncs if syncs else math.nan}  # after the first anchor
 
 
@@ -94,8 +91,7 @@ def take(plan: Plan, sweep: Path, name: str) -> Run:
     if run.note:  # its metrics cannot be read
         return replace(run, summary={**run.summary, **about})
     columns = metrics.read(sweep / name / folder.METRICS, ("step", "sync_bytes", "syncs", *_CURVES), UNCHANGED)
-    rows = [dict(zip(columns, map(str, row), strict=True)) for row in zip(*columns.values(), strict=True)]
-    return replace(run, summary={**run.summary, **about, **_from_metrics(rows)}, curves=_curves(rows))
+    return replace(run, summary={**run.summary, **about, **_from_metrics(columns)}, curves=_curves(columns))
 
 
 def _whole(number: float) -> float:
@@ -125,9 +121,10 @@ def encode(taken: Sequence[Run]) -> dict[str, bytes]:
 
 def read(directory: Path) -> list[Run]:
     """What `encode` wrote."""
-    points = defaultdict(list)
+    points: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for row in _rows(directory / CURVES):
-        points["/".join(row[key] for key in _NAMES)].append(row)
+        for column in ("step", *_CURVES):
+            points["/".join(row[key] for key in _NAMES)][column].append(_number(row[column]))
     found = []
     for row in _rows(directory / SCORES):
         files.check_version(directory / SCORES, int(row["format_version"]), FORMAT_VERSION)

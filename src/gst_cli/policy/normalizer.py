@@ -1,11 +1,10 @@
 """Observation normalisation: the statistics that act, and the running sums that the learner derives them from."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gst_cli.base.state import Stateful
 from gst_cli.compress.views import view
 
 CLIP = 10.0
@@ -25,8 +24,10 @@ class Normalizer(nn.Module):
         return ((observations - view(self.mean)) * view(self.scale)).clip(-CLIP, CLIP)
 
 
-class RunningMoments:
+class RunningMoments(Stateful):
     """Welford's mean and variance, in double precision."""
+
+    saved = ("_count", "_mean", "_squares")
 
     def __init__(self, size: int) -> None:
         self._count = 0
@@ -55,9 +56,3 @@ class RunningMoments:
     def write_to(self, normalizer: Normalizer) -> None:
         if self._count:
             view(normalizer.mean)[:], view(normalizer.scale)[:] = self._mean, self.scale
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"count": self._count, "mean": torch.from_numpy(self._mean), "squares": torch.from_numpy(self._squares)}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._count, self._mean[:], self._squares[:] = state["count"], state["mean"].numpy(), state["squares"].numpy()

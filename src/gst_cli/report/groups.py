@@ -10,8 +10,8 @@ import numpy as np
 from gst_cli.report import labels
 from gst_cli.report.runs import FINISHED, Run
 from gst_cli.report.statistics import Array
-from gst_cli.runs import settings
-from gst_cli.runs.settings import ALGORITHM, METHOD, Identity, Settings
+from gst_cli.runs import identity
+from gst_cli.runs.identity import ALGORITHM, METHOD, Identity, Settings
 
 _METHODS = ("dense", "iterative", "circulant", "gst")
 
@@ -43,7 +43,7 @@ def mark_repeats(runs: Sequence[Run]) -> list[Run]:
     firsts: dict[tuple[Identity, int | None], Run] = {}
     marked = []
     for run in runs:
-        first = firsts.setdefault((settings.identity(run.settings), run.seed), run) if run.status == FINISHED else run
+        first = firsts.setdefault((identity.identity(run.settings), run.seed), run) if run.status == FINISHED else run
         note = f"it has the seed and, in effect, the settings of {first.name}, which counts once"
         marked.append(run if first is run else replace(run, status="repeat", note=note))
     return marked
@@ -59,14 +59,14 @@ def _place(group: Group) -> tuple[Any, ...]:
     own, method = group.settings, group.settings[METHOD]
     task = [(key, _sortable(own[key])) for key in sorted(own) if key.startswith("env.")]
     rest = [(key, _sortable(own.get(key))) for key in group.keys]
-    return own[settings.TASK], task, own[ALGORITHM], (*_METHODS, method).index(method), rest
+    return own[identity.TASK], task, own[ALGORITHM], (*_METHODS, method).index(method), rest
 
 
 def collect(runs: Sequence[Run]) -> list[Group]:
     """The groups that have a finished run, by task, with dense first. Repeats must have been marked."""
     members: dict[Identity, list[Run]] = defaultdict(list)
     for run in runs:
-        members[settings.identity(run.settings)].append(run)
+        members[identity.identity(run.settings)].append(run)
     kept = [alike for alike in members.values() if any(run.status == FINISHED for run in alike)]
     groups = []
     for alike, shown in zip(kept, labels.differences([alike[0].settings for alike in kept]), strict=True):
@@ -86,8 +86,8 @@ def baselines(groups: Sequence[Group]) -> dict[Group, list[Group]]:
     """The dense group that agrees in all but gst.*, or else all those of the same task, algorithm and steps."""
     exact, near = {}, defaultdict(list)
     for dense in (group for group in groups if group.is_dense):
-        exact[settings.identity(dense.settings, without="gst.")] = [dense]
+        exact[identity.identity(dense.settings, without="gst.")] = [dense]
         near[_trial(dense)].append(dense)
     return {
-        group: exact.get(settings.identity(group.settings, without="gst."), near[_trial(group)]) for group in groups
+        group: exact.get(identity.identity(group.settings, without="gst."), near[_trial(group)]) for group in groups
     }

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from gst_cli.runs import settings
-from gst_cli.runs.settings import ALGORITHM, METHOD, TASK, Settings
+from gst_cli.runs import identity
+from gst_cli.runs.identity import ALGORITHM, METHOD, TASK, Settings
 
 _SCHEDULE = "gst.prune.schedule"
 _FIRST = ("recipe", "gst.block", "gst.s_shift", "gst.conversion", "sync.mode")
@@ -39,7 +39,7 @@ def _differences(everyone: Sequence[Settings], circle: Callable[[str, Settings],
     for key in ordered(set().union(*everyone)):
         circles = defaultdict(list)
         for index, own in enumerate(everyone):
-            if key in own or settings.matters(key, own):
+            if key in own or identity.matters(key, own):
                 circles[circle(key, own)].append(index)
         for members in circles.values():
             if len(values := {everyone[index].get(key) for index in members}) > 1:
@@ -64,7 +64,7 @@ def _circle(key: str, own: Settings) -> Hashable:
 
 def differences(groups: Sequence[Settings]) -> list[Shown]:
     """For each group, the settings that set it apart from the others of its task, and its task from its namesakes."""
-    return _differences([{**own, "task": settings.identity(own, only="env.")} for own in groups], _circle)
+    return _differences([{**own, "task": identity.identity(own, only="env.")} for own in groups], _circle)
 
 
 def _word(key: str, value: str) -> str:

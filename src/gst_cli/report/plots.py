@@ -17,7 +17,7 @@ from gst_cli.report.formats import printable
 from gst_cli.report.looks import OTHER, Look
 from gst_cli.report.results import Result
 from gst_cli.report.statistics import Estimate
-from gst_cli.runs.settings import ALGORITHM
+from gst_cli.runs.identity import ALGORITHM
 
 MAX_PANELS = 60
 SUFFIXES = ("png", "pdf")

@@ -13,9 +13,9 @@ from gst_cli.base.errors import InputError
 from gst_cli.base.files import DamagedFileError
 from gst_cli.report import curves
 from gst_cli.report.curves import Curve
-from gst_cli.runs import folder, settings
+from gst_cli.runs import folder, identity, settings
 from gst_cli.runs.checkpoint import documents
-from gst_cli.runs.settings import Settings
+from gst_cli.runs.identity import Settings
 
 FINISHED = "finished"
 FIGURES = ("final_return", "compression_avg", "compression_final", "sync_bytes", "wall_seconds", "stored_values_avg")
@@ -92,20 +92,38 @@ def _with_outcome(run: Run, directory: Path) -> Run:
         return replace(run, note=str(summary.get("error") or stop))
     if math.isnan(run.figure("final_return")):
         return replace(run, status="not finite", note="its final_return is not a finite number")
-    if not math.isnan(steps):  # .hydra/ does not know that a resume lengthened the run
-        run = replace(run, settings={**run.settings, "steps": int(steps)})
     try:
         return replace(run, curves=curves.read(directory / folder.METRICS, steps))  # an extension logs on
     except (InputError, OSError) as error:
         return replace(run, note=_reason(error, directory))
 
 
+def _with_settings(run: Run, values: Settings) -> Run:
+    own = identity.effective(values)
+    if values[identity.ALGORITHM] == "supervised":  # a run that has no fingerprint goes by its images' place
+        own["env.data_dir"] = values["env.data_dir"] or "downloaded"
+    return replace(run, seed=own.pop("seed"), settings=own)
+
+
+def _with_one_place(runs: list[Run]) -> Iterator[Run]:
+    """A fingerprint says little to a reader, so each set of images is named after the first place where it lay."""
+    places: dict[str, str] = {}
+    for run in runs:
+        own = dict(run.settings)
+        if (mark := own.pop(identity.DATA, None)) and (place := own.get("env.data_dir")):
+            own["env.data_dir"] = places.setdefault(mark, f"{place}#{mark[-6:]}" if place in places.values() else place)
+        yield replace(run, settings=own)
+
+
 def read(directory: Path, name: str) -> Run:
     run = Run(name, "unfinished")
     try:
         values = settings.read(directory)
-        run = replace(run, seed=values["seed"], settings=settings.effective(values))
-        return _with_outcome(run, directory)
+        run = _with_settings(run, values)
+        run = _with_outcome(run, directory)
+        if run.status == FINISHED and not math.isnan(steps := run.figure("steps")):
+            return _with_settings(run, values | identity.lengthening(values, int(steps)))  # .hydra/ knows of no resume
+        return run
     except (ValueError, OSError) as error:
         is_later = type(error) is InputError  # damage is a subclass
         return replace(run, status="later format" if is_later else "unreadable", note=_reason(error, directory))
@@ -117,4 +135,4 @@ def find(root: Path) -> list[Run]:
     for directory, error in _walk(root):
         name = directory.relative_to(root).as_posix()
         found.append(Run(name, "unreadable", str(error.strerror)) if error else read(directory, name))
-    return sorted(found, key=lambda run: _natural(run.name))
+    return list(_with_one_place(sorted(found, key=lambda run: _natural(run.name))))

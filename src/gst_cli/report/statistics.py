@@ -1,13 +1,14 @@
 """Estimates over seeds, and the rule for "no reward drop". Every interval is two-sided."""
 
 import math
+import warnings
 from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import stdtrit
+from scipy import stats
 
 CONFIDENCE = 0.95
 MARGIN = 0.05
@@ -38,8 +39,7 @@ def mean(values: Array) -> Array:
 
 def interquartile_mean(values: Array) -> Array:
     """[…, seeds] → […], without the lowest and the highest ⌊seeds / 4⌋."""
-    seeds = values.shape[-1]
-    return mean(np.sort(values)[..., seeds // 4 : seeds - seeds // 4])
+    return stats.trim_mean(values, 0.25, axis=-1)
 
 
 def bootstrap(values: ArrayLike, statistic: Callable[[Array], Array] = mean) -> Estimate:
@@ -64,15 +64,12 @@ def difference(values: ArrayLike, baseline: ArrayLike) -> Estimate:
     """Of the means, with Welch's t interval: a bootstrap over a few seeds is far too narrow to decide by."""
     sides = np.asarray(values, float), np.asarray(baseline, float)
     gap = float(sides[0].mean() - sides[1].mean())
-    seeds = np.array([len(side) for side in sides])
-    if seeds.min() < 2:
+    if min(map(len, sides)) < 2:
         return Estimate(gap)
-    variances = np.array([side.var(ddof=1) for side in sides]) / seeds
-    if not (total := variances.sum()):
+    if not any(map(np.ptp, sides)):
         return Estimate(gap, gap, gap)
-    freedom = 1 / np.sum((variances / total) ** 2 / (seeds - 1))
-    reach = float(stdtrit(freedom, _TAILS[1]) * math.sqrt(total))
-    return Estimate(gap, gap - reach, gap + reach)
+    with warnings.catch_warnings(action="ignore"):  # of a side whose seeds all score the same
+        return Estimate(gap, *map(float, stats.ttest_ind(*sides, equal_var=False).confidence_interval(CONFIDENCE)))
 
 
 def verdict(values: ArrayLike, baseline: ArrayLike, margin: float = MARGIN) -> Verdict:

@@ -8,7 +8,7 @@ from gst_cli.report.formats import Figure, Row
 from gst_cli.report.groups import Group
 from gst_cli.report.results import Report, Result
 from gst_cli.report.statistics import Estimate
-from gst_cli.runs.settings import ALGORITHM, METHOD, TASK
+from gst_cli.runs.identity import ALGORITHM, METHOD, TASK
 
 FORMAT_VERSION = 1
 MISSING = Figure("n/a")

@@ -3,13 +3,14 @@
 import contextlib
 import itertools
 import json
+import math
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,11 @@ import psutil
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from gst_cli.base.errors import InputError, RunError
+from gst_cli.base.errors import RunError
 from gst_cli.base.files import write_atomically
-from gst_cli.config import compose
+from gst_cli.config import checks, compose
 from gst_cli.config.schema import Config
 from gst_cli.runs import folder, resuming
-from gst_cli.runs.checkpoint import documents
 from gst_cli.sweep.launchers import Launcher
 from gst_cli.sweep.requeue import Eviction
 
@@ -39,19 +39,6 @@ _SAVING_SECONDS = 60  # for a job of a sweep that was killed to save and let go 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
-def changes_to(directory: Path, config: Config) -> dict[str, Any]:
-    """What the run in a folder must change to be this job. One with other settings is refused."""
-    changes = resuming.differences(resuming.saved_config(directory), config)
-    if other := next((key for key in changes if key not in resuming.MAY_CHANGE), None):
-        raise InputError(
-            f"{directory} holds another job, whose {other} is not {changes[other]}; repeat the sweep as it was (a grid "
-            "may have new values at the end of its first key), or choose another hydra.sweep.dir"
-        )
-    if (done := max(documents.saved_steps(directory / folder.CHECKPOINT), default=0)) > config.steps:
-        raise InputError(f"{directory} is at step {done}, past steps={config.steps}; give a larger steps")
-    return changes
-
-
 @dataclass(frozen=True)
 class Job:
     sweep: Path
@@ -60,6 +47,7 @@ class Job:
     slots: int | None  # how many jobs may run at once, if the launcher does not see to that
     composer: tuple[str, str | None] | None  # given if the jobs are listed, or their tasks need different algorithms
     listed: Mapping[str, Sequence[str]]  # the words of each, by its name
+    repeats: Collection[Path]  # the folders of jobs that are the same run as an earlier one
 
     def __call__(self, composed: DictConfig) -> float:
         hydra = HydraConfig.get()
@@ -70,7 +58,7 @@ class Job:
         if self._is_stopped():  # before a sweeper's choice, made from half a history, can claim the folder
             raise RunError(STOPPED)
         try:
-            return self._run(directory, composed, hydra)
+            return math.nan if directory in self.repeats else self._run(directory, composed, hydra)
         except Exception as error:
             outcome["error"] = str(error)
             raise
@@ -84,10 +72,10 @@ class Job:
                 composer = compose.Composer(*self.composer)
                 words = composer.spelt(self.listed[composed[NAME_KEY]] if self.listed else words)
                 composed = composer.compose(words)
-            config = compose.to_config(composed)
+            config = checks.with_data(compose.to_config(composed))
         if not folder.holds_run(directory):
             folder.claim(directory, config)
-        changes = changes_to(directory, config)
+        changes = resuming.changes_to(directory, config)
         _save_composed(directory / folder.HYDRA, composed, hydra, words)
         if changes or folder.read_summary(directory).get("status") != "finished":
             with self._slot():

@@ -14,10 +14,11 @@ from omegaconf import DictConfig, OmegaConf
 
 from gst_cli.base import cluster
 from gst_cli.base.errors import InputError, Interrupted, RunError
+from gst_cli.base.fields import Effect
 from gst_cli.base.signals import StopRequest
 from gst_cli.config import checks, compose, overrides
 from gst_cli.config.schema import Config
-from gst_cli.runs import folder
+from gst_cli.runs import folder, identity, resuming
 from gst_cli.sweep import job, launchers, search
 
 Launch = Callable[[Callable[[DictConfig], float], list[str]], None]
@@ -53,6 +54,7 @@ class Sweep:
         else:
             jobs = composer.jobs(parsed, composed) if is_grid else {}
         self._grid = {self._directory / name: config for name, config in jobs.items()}
+        self._repeats: dict[Path, Path] = {}
         self._configs = list(jobs.values()) or composer.extreme_trials(parsed, composed)
         self._cores = max(config.threads * (1 + config.workers * (config.runtime == "ray")) for config in self._configs)
         but_for_seeds = {repr(dataclasses.replace(config, seed=0)): config for config in self._configs}
@@ -63,6 +65,7 @@ class Sweep:
         stop_file, trouble = self._directory / job.STOP, None
         with folder.claim_sweep(self._directory), StopRequest(stop_file.touch) as stop:
             remainder = self._check_earlier_jobs()
+            self._link_repeats()
             stop_file.unlink(missing_ok=True)
             shutil.rmtree(self._directory / job.OUTCOMES, ignore_errors=True)
             (self._directory / job.OUTCOMES).mkdir()
@@ -86,6 +89,19 @@ class Sweep:
         if problems:
             raise RunError("; ".join(problems))
 
+    def _link_repeats(self) -> None:
+        """A job that differs from an earlier one only in keys that it ignores gets a link to that one's folder."""
+        firsts: dict[identity.Identity, Path] = {}
+        for directory, config in self._grid.items():
+            settings = identity.effective(identity.settings_of(config), Effect.NONE)
+            first = firsts.setdefault(identity.identity(settings), directory)
+            if first != directory and (directory.is_symlink() or not directory.exists()):
+                self._repeats[directory] = first
+                for place in (first, directory.parent):
+                    place.mkdir(parents=True, exist_ok=True)
+                with contextlib.suppress(OSError):  # it is there, or the file system has no links
+                    directory.symlink_to(os.path.relpath(first, directory.parent), target_is_directory=True)
+
     def _trial(self, chosen: list[str]) -> Config:
         """With the search's constants, from its config file and then from the command line."""
         listed = self._composer.listed(self._composed)
@@ -98,7 +114,7 @@ class Sweep:
             return remainder
         for directory, config in self._grid.items():
             if folder.holds_run(directory):
-                job.changes_to(directory, config)
+                resuming.changes_to(directory, checks.with_data(config) if self._launcher.is_here else config)
         is_random = (sweeper.get("sampler") or {}).get("seed", 0) is None
         if is_random and any(map(folder.holds_run, self._directory.iterdir())):
             raise InputError(f"{self._directory} holds a search, which cannot be repeated without a sampler's seed")
@@ -121,7 +137,7 @@ class Sweep:
         slots = launchers.at_once(self._cores) if self._launcher.needs_slots else None
         is_mixed = len({config.algo.name for config in self._configs}) > 1
         source = self._composer.source if is_mixed or self._listed else None
-        return job.Job(self._directory, self._launcher, os.getpid(), slots, source, self._listed)
+        return job.Job(self._directory, self._launcher, os.getpid(), slots, source, self._listed, set(self._repeats))
 
     def _overrides(self) -> list[str]:
         ours = [f"hydra.sweep.dir={self._directory}", "hydra.output_subdir=null"]
@@ -137,7 +153,8 @@ class Sweep:
         names = {directory: os.path.relpath(directory, self._directory) for directory in directories}
         width = max([4, *map(len, names.values())])
         for directory, name in names.items():
-            summary, outcome = folder.read_summary(directory), outcomes.get(directory, {})
+            first = self._repeats.get(directory, directory)
+            summary, outcome = folder.read_summary(first), outcomes.get(directory, {})
             status = summary.get("status", "unfinished")
             if (error := outcome.get("error")) and status != "interrupted" and error != job.STOPPED:
                 status = "failed"
@@ -145,6 +162,7 @@ class Sweep:
                 word for word in outcome.get("words", ()) if word.partition("=")[0].lstrip("+") not in self._fixed
             ]
             result = f"{summary['final_return']:.6g}" if status == "finished" else (error or "").partition("\n")[0]
+            result += f" (the same run as {os.path.relpath(first, self._directory)})" * (first != directory)
             print(f"  {name:<{width}} {status:<12} {' '.join(varied)}  {result}", flush=True)
             if status != "finished":
                 unfinished.append(name)

@@ -11,8 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from gst_cli.base.errors import InputError, require
 from gst_cli.config.schema import Config
-from gst_cli.runs import folder
-from gst_cli.sweep import job
+from gst_cli.runs import folder, resuming
 
 _BY_NUMBER = "${hydra.job.num}"
 _SEEDS = 2**32
@@ -65,7 +64,7 @@ def take_up(directory: Path, sweeper: DictConfig, config_of: Callable[[list[str]
             raise InputError(
                 f"{place} holds no trial of the study {sweeper.study_name}; choose another hydra.sweep.dir"
             )
-        changes = job.changes_to(place, config_of(_words(params)))
+        changes = resuming.changes_to(place, config_of(_words(params)))
         if params in told and not changes and folder.read_summary(place).get("status") == "finished":
             told.remove(params)
             done[place] = words

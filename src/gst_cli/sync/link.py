@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gst_cli.base.state import Stateful
+
 TICK = 1e-3  # seconds; the least that a timeout waits, and that a reordered message may be held
 
 
@@ -26,7 +28,9 @@ class LinkSettings:
         return bool(self.loss or self.corruption or self.duplication or self.reordering)
 
 
-class Link:
+class Link(Stateful):
+    saved = ("free_at",)
+
     def __init__(self, settings: LinkSettings, generator: np.random.Generator) -> None:
         self._settings = settings
         self._generator = generator

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from gst_cli.base.state import Stateful
 from gst_cli.sync import patch, quantized
 from gst_cli.sync.bits import Bits
 
@@ -44,10 +44,12 @@ def eight_bits(change: Tensor) -> tuple[Tensor, float]:
     return (change / scale if scale else change).round().clamp(-127, 127).to(torch.int8), scale
 
 
-class Lossy:
+class Lossy(Stateful):
     """With error feedback, a change is measured from what was published, so whatever went unsent is still in it.
     Without, it is measured from the learner's weights at the last sync, and what goes unsent is lost.
     """
+
+    saved = ("_threshold", "_previous")
 
     def __init__(self, settings: LossySettings, exact: Collection[str] = ()) -> None:
         self._settings = settings
@@ -96,9 +98,3 @@ class Lossy:
         else:
             masks = [part.abs() >= self._threshold for part in flat]
         return dict(zip(changes, masks, strict=True))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"threshold": self._threshold, "previous": self._previous}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._threshold, self._previous = state["threshold"], state["previous"]

@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gst_cli.base.state import Stateful
 from gst_cli.kernels.jit import Kernel, kernel
 from gst_cli.sync import patch, quantized, snapshot, wire
 from gst_cli.sync.bits import Bits, Layout, State, require_same_layout
@@ -61,12 +61,14 @@ def read_acknowledgement(message: bytes) -> int:
     return reader.number()
 
 
-class Publisher:
+class Publisher(Stateful):
     """Numbers the published weights, and keeps the recent patches for receivers that lag.
 
     Floating-point weights go out as `dtype`, except those named in `exact`. With no `encoding` there are no patches,
     and every version is an anchor.
     """
+
+    saved = ("version", "_weights", "description", "_patches", "lossy")
 
     def __init__(
         self, dtype: torch.dtype, encoding: str | None, *, exact: Collection[str] = (), lossy: Lossy | None = None
@@ -78,7 +80,7 @@ class Publisher:
         self._encoding = encoding
         self._exact = exact
         self._spare: Bits | None = None  # the version before the last, whose memory the next one reuses
-        self._description = b""
+        self.description = b""
         self._patches: list[bytes] = []  # up to the current version
         self._anchor: bytes | None = None
 
@@ -88,7 +90,7 @@ class Publisher:
 
         Weights with one description must have the same names and shapes, or PatchError is raised.
         """
-        last = self.published if description == self._description else None
+        last = self.published if description == self.description else None
         if last and self._spare and _has_shapes(weights, last.layout):
             new = self._spare
             torch._foreach_copy_(new.tensors, [weights[name] for name in new.names])
@@ -108,7 +110,7 @@ class Publisher:
         else:
             self._remember(patch.encode(last, new, self._encoding), new)
         self.version += 1
-        self.published, self._spare, self._description, self._anchor = new, last, description, None
+        self.published, self._spare, self.description, self._anchor = new, last, description, None
         return changed if last else None
 
     def compile_kernels(self) -> None:
@@ -134,7 +136,7 @@ class Publisher:
         behind = self.version - version
         if version != NO_VERSION and behind <= len(self._patches):
             return self._patches[len(self._patches) - behind :]
-        self._anchor = self._anchor or _update(self.version, snapshot.encode(self.published, self._description))
+        self._anchor = self._anchor or _update(self.version, snapshot.encode(self.published, self.description))
         return [self._anchor]
 
     def forget_through(self, version: int) -> None:
@@ -143,25 +145,19 @@ class Publisher:
         if version == self.version:
             self._anchor = None
 
-    def state_dict(self) -> dict[str, Any]:
-        last = self.published
-        return {
-            "version": self.version,
-            "weights": dict(zip(last.names, last.tensors, strict=True)) if last else {},
-            "description": self._description,
-            "patches": self._patches,
-            "lossy": self.lossy.state_dict() if self.lossy else None,
-        }
+    @property
+    def _weights(self) -> dict[str, Tensor]:
+        return dict(zip(self.published.names, self.published.tensors, strict=True)) if self.published else {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.version, self._description, self._patches = state["version"], state["description"], state["patches"]
-        self.published, self._spare, self._anchor = Bits(state["weights"]) if state["weights"] else None, None, None
-        if self.lossy:
-            self.lossy.load_state_dict(state["lossy"])
+    @_weights.setter
+    def _weights(self, weights: dict[str, Tensor]) -> None:
+        self.published, self._spare, self._anchor = Bits(weights) if weights else None, None, None
 
 
-class Receiver:
+class Receiver(Stateful):
     """Holds a version that was published, whatever arrives and in whatever order."""
+
+    saved = ("version", "weights", "description", "_early")
 
     def __init__(self) -> None:
         self.version = NO_VERSION
@@ -205,10 +201,5 @@ class Receiver:
     def _hold(self, version: int, weights: dict[str, Tensor], description: bytes) -> None:
         self.version, self.weights, self.description, self._bits = version, weights, description, Bits(weights)
 
-    def state_dict(self) -> dict[str, Any]:
-        early = [list(pair) for pair in self._early.items()]
-        return {"version": self.version, "weights": self.weights, "description": self.description, "early": early}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._hold(state["version"], state["weights"], state["description"])
-        self._early = dict(state["early"])
+    def _loaded(self) -> None:
+        self._bits = Bits(self.weights)

@@ -4,16 +4,16 @@ A receiver has at most one delivery under way: all that it needs to reach the ve
 began. The next begins when that one is acknowledged or times out, so a slow link lags but never builds a queue.
 """
 
-import dataclasses
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gst_cli.base.state import Stateful
 from gst_cli.sync.link import TICK, Link, LinkSettings
 from gst_cli.sync.protocol import NO_VERSION, Publisher, Receiver, read_acknowledgement
 from gst_cli.sync.wire import PatchError
@@ -51,24 +51,30 @@ class Totals:
     rejected: int = 0
 
 
-class Simulation:
+class Simulation(Stateful):
+    saved = ("publisher", "receivers", "_peers", "_links", "_in_flight", "totals", "_generator")
+
     def __init__(
-        self, publisher: Publisher, workers: int, link: LinkSettings, max_attempts: int, generator: np.random.Generator
+        self,
+        publisher: Publisher,
+        receivers: Sequence[Receiver],
+        link: LinkSettings,
+        max_attempts: int,
+        generator: np.random.Generator,
     ) -> None:
         self.publisher = publisher
-        self.receivers = [Receiver() for _ in range(workers)]
+        self.receivers = receivers
         self.totals = Totals()
-        self.on_arrival: Callable[[int, bytes], None] | None = None  # of an update that reaches a worker whole
         self._settings = link
         self._max_attempts = max_attempts
         self._generator = generator
-        self._peers = [_Peer() for _ in range(workers)]
-        self._links = [(Link(link, generator), Link(link, generator)) for _ in range(workers)]  # down, up
-        self._in_flight: list[tuple[float, int, int, bool, bytes]] = []  # arrival, serial, worker, upwards, message
-        self._index_peers()
+        self._peers = [_Peer() for _ in receivers]
+        self._links = [(Link(link, generator), Link(link, generator)) for _ in receivers]  # down, up
+        self._in_flight: list[list[Any]] = []  # arrival, serial, worker, upwards, message
+        self._loaded()
 
-    def _index_peers(self) -> None:
-        """So that an event costs no search through all of them."""
+    def _loaded(self) -> None:
+        """Index the peers, so that an event costs no search through all of them."""
         self._holders = Counter(peer.acknowledged for peer in self._peers)  # of each version that any holds
         self._deadlines = sorted((peer.deadline, worker) for worker, peer in enumerate(self._peers) if peer.is_awaited)
 
@@ -121,7 +127,7 @@ class Simulation:
         self.totals.bytes_sent += len(message)
         self.totals.messages += 1
         for arrival, data in self._links[worker][upwards].send(message, self.totals.now):
-            heapq.heappush(self._in_flight, (arrival, self.totals.messages, worker, upwards, data))
+            heapq.heappush(self._in_flight, [arrival, self.totals.messages, worker, upwards, data])
 
     def _next_deadline(self) -> float:
         """That of an answered delivery stays in the heap until it comes first."""
@@ -140,8 +146,6 @@ class Simulation:
                     self._note(self._peers[worker], read_acknowledgement(message))
                 else:
                     self._send(worker, self.receivers[worker].receive(message), upwards=True)
-                    if self.on_arrival:
-                        self.on_arrival(worker, message)
             except PatchError:
                 self.totals.rejected += 1
         else:
@@ -164,26 +168,3 @@ class Simulation:
         if not self._holders[before]:
             del self._holders[before]
         self.publisher.forget_through(min(self._holders))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "publisher": self.publisher.state_dict(),
-            "receivers": [receiver.state_dict() for receiver in self.receivers],
-            "peers": [dataclasses.asdict(peer) for peer in self._peers],
-            "free_at": [[link.free_at for link in pair] for pair in self._links],
-            "in_flight": [list(event) for event in self._in_flight],
-            "totals": dataclasses.asdict(self.totals),
-            "generator": self._generator.bit_generator.state,
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.publisher.load_state_dict(state["publisher"])
-        for receiver, saved in zip(self.receivers, state["receivers"], strict=True):
-            receiver.load_state_dict(saved)
-        for (down, up), times in zip(self._links, state["free_at"], strict=True):
-            down.free_at, up.free_at = times
-        self._peers = [_Peer(**peer) for peer in state["peers"]]
-        self._index_peers()
-        self._in_flight = [tuple(event) for event in state["in_flight"]]
-        self.totals = Totals(**state["totals"])
-        self._generator.bit_generator.state = state["generator"]

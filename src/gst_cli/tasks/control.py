@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -10,6 +9,7 @@ import mujoco
 import numpy as np
 
 from gst_cli.base.errors import InputError
+from gst_cli.base.files import import_from_current_folder
 from gst_cli.base.spaces import Spaces, is_image
 from gst_cli.tasks import atari, football, signals
 
@@ -37,8 +37,8 @@ def _reason(error: Exception, options: dict[str, Any]) -> str:
 
 
 def _make(env_id: str, options: dict[str, Any]) -> gymnasium.Env:
-    if ":" in env_id and str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # a console script does not look for modules in the current folder
+    if ":" in env_id:
+        import_from_current_folder()
     if mujoco.get_mju_user_warning() is None:  # MuJoCo's own handler leaves a log file in the current folder
         mujoco.set_mju_user_warning(_mujoco_warning)
     try:

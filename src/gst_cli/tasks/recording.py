@@ -22,6 +22,7 @@ class RecordedTask:
         self._actions: list[np.ndarray] = []
         self._digest = xxhash.xxh3_128()  # of all that the task has answered in this episode
         self.observation: np.ndarray | None = None  # None between episodes
+        self.is_lost = False  # in a replay it answered otherwise than before, and was left between episodes
 
     def reset(self, seed: int) -> np.ndarray:
         self.observation = self.task.reset(seed)
@@ -37,23 +38,21 @@ class RecordedTask:
         self.observation = None if outcome.terminated or outcome.truncated else outcome.observation
         return outcome
 
-    def record(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         actions = np.array(self._actions, np.int64 if self.task.spaces.discrete else np.float32)
         return {"seed": self._seed, "actions": torch.from_numpy(actions), "digest": self._digest.hexdigest()}
 
-    def restore(self, record: dict[str, Any]) -> bool:
-        """Says whether the task answered as it did before. If not, it is left between episodes."""
+    def load_state_dict(self, record: dict[str, Any]) -> None:
         if record["seed"] is None:
-            return True
+            return
         self.reset(record["seed"])
         for action in record["actions"].numpy():
             if self.observation is None:
                 break
             self.step(action)
-        if self._digest.hexdigest() == record["digest"]:
-            return True
-        self.abandon()
-        return False
+        if self._digest.hexdigest() != record["digest"]:
+            self.is_lost = True
+            self.abandon()
 
     def abandon(self) -> None:
         self._seed, self._actions, self.observation = None, [], None

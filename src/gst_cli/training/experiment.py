@@ -9,7 +9,7 @@ from gst_cli.training.callbacks.compression import Compression
 from gst_cli.training.callbacks.drift import Drift
 from gst_cli.training.callbacks.evaluation import Evaluation
 from gst_cli.training.callbacks.metrics import Metrics, Source
-from gst_cli.training.callbacks.syncing import Syncing
+from gst_cli.training.callbacks.syncing import Direct, Syncing
 from gst_cli.training.loop import Callback
 from gst_cli.training.progress import Progress
 from gst_cli.training.setups.base import Setup, acting_dtype
@@ -31,7 +31,7 @@ class Experiment:
         self.setup = _SETUPS[algo.task_kind](config)
         self.learner, self.workers = self.setup.learner, self.setup.workers
         self.compression = Compression(config, self.learner, open_ended=self.setup.is_open_ended)
-        self.syncing = Syncing(config, self.learner, self.workers, self.compression)
+        self.syncing = (Syncing if config.sync.sends else Direct)(config, self.learner, self.workers, self.compression)
         self.drift = Drift(self.learner, acting_dtype(config.sync)) if algo.task_kind == "text" else None
         self.evaluation = Evaluation(config.eval, self.setup.evaluate)
         sources: list[Source] = [self.syncing, self.workers, *([self.drift] if self.drift else []), self.learner]

@@ -5,13 +5,25 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
 
 from gst_cli.algos.base import Experience
+from gst_cli.base.state import Stateful
 from gst_cli.compress.schedules import Score
 
 
-class Progress:
+class Progress(Stateful):
+    saved = (
+        "step",
+        "episodes",
+        "longest_episode",
+        "checkpoint_seconds",
+        "_recent_returns",
+        "_open_returns",
+        "_open_steps",
+        "_training_seconds",
+        "wall_seconds",
+    )
+
     def __init__(self, total_steps: int, warmup_steps: int, window_episodes: int) -> None:
         self.total_steps = total_steps
         self.step = 0
@@ -62,6 +74,10 @@ class Progress:
     def wall_seconds(self) -> float:
         return time.perf_counter() - self._started
 
+    @wall_seconds.setter
+    def wall_seconds(self, seconds: float) -> None:
+        self._started = time.perf_counter() - seconds
+
     @property
     def steps_per_second(self) -> float:
         """After the warm-up, with all work but evaluation counted."""
@@ -83,25 +99,5 @@ class Progress:
             self._training_seconds += now - self._last_tick
         self._last_tick = now
 
-    def state_dict(self) -> dict[str, Any]:
-        self._tick()
-        return {
-            "step": self.step,
-            "episodes": self.episodes,
-            "recent_returns": list(self._recent_returns),
-            "open_returns": [list(pair) for pair in self._open_returns.items()],
-            "open_steps": [list(pair) for pair in self._open_steps.items()],
-            "longest_episode": self.longest_episode,
-            "wall_seconds": self.wall_seconds,
-            "training_seconds": self._training_seconds,
-            "checkpoint_seconds": self.checkpoint_seconds,
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.step, self.episodes, self._open_returns = state["step"], state["episodes"], dict(state["open_returns"])
-        self._open_steps, self.longest_episode = dict(state.get("open_steps", ())), state.get("longest_episode", 0)
-        self._recent_returns = deque(state["recent_returns"], self._recent_returns.maxlen)
-        self.score = self._score()
-        self._last_tick = time.perf_counter()
-        self._started = self._last_tick - state["wall_seconds"]
-        self._training_seconds, self.checkpoint_seconds = state["training_seconds"], state["checkpoint_seconds"]
+    def _loaded(self) -> None:
+        self.score, self._last_tick = self._score(), time.perf_counter()

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +20,8 @@ STEP_CAP = 10_000  # at least, for a task with no time limit
 _IMAGES_AT_A_TIME = 50
 
 
-class Scores(NamedTuple):
+@dataclass
+class Scores:
     returns: list[float]
     cut: int = 0  # episodes that had not ended by `cut_at` steps
     cut_at: int | None = None

@@ -11,7 +11,6 @@ from tasks.images.samples import archive, batches, refusal, write
 @pytest.fixture(autouse=True)
 def cache(server, monkeypatch, tmp_path):
     server.body = archive(batches())
-    monkeypatch.setattr(download, "SIZE_BYTES", len(server.body))
     monkeypatch.setattr(download, "SHA256", hashlib.sha256(server.body).hexdigest())
     return tmp_path / "cache/gst-run"
 
@@ -20,17 +19,16 @@ def kept(cache):
     return {path.name: path.read_bytes() for path in cache.iterdir() if path.suffix != ".lock"}
 
 
-def test_parallel_and_later_jobs_share_one_download(server, cache, capsys):
+def test_parallel_and_later_jobs_share_one_download(server, cache):
     server.delay_seconds = 0.1
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(lambda _: ImageData("cifar10", None).training_size, range(5))) == [10] * 5
     assert server.requests == 1
     assert kept(cache) == {"cifar-10-binary.tar.gz": server.body}
-    assert capsys.readouterr().err.count("downloading CIFAR-10") == 1
 
 
-def test_a_damaged_copy_and_a_killed_download_are_replaced(server, cache):
-    write(cache, {"cifar-10-binary.tar.gz": bytes(len(server.body)), ".cifar-10-binary.tar.gz.1.tmp": b"half"})
+def test_a_damaged_copy_is_replaced(server, cache):
+    write(cache, {"cifar-10-binary.tar.gz": bytes(len(server.body))})
     ImageData("cifar10", None)
     assert kept(cache) == {"cifar-10-binary.tar.gz": server.body}
 
@@ -38,10 +36,10 @@ def test_a_damaged_copy_and_a_killed_download_are_replaced(server, cache):
 @pytest.mark.parametrize(
     ("change", "problem"),
     [
-        (lambda body: None, "Error 404"),
-        (lambda body: body[:-1], "ended after"),
-        (lambda body: body + b"!", "more than"),
-        (lambda body: body[::-1], "checksum"),
+        (lambda body: None, "404"),
+        (lambda body: body[:-1], "SHA256"),
+        (lambda body: body + b"!", "SHA256"),
+        (lambda body: body[::-1], "SHA256"),
     ],
 )
 def test_a_bad_download_leaves_nothing_and_says_what_to_give(server, cache, change, problem):

@@ -1,14 +1,13 @@
 """GRPO's keys and facts."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
-from pydantic.dataclasses import dataclass
 
 from gst_cli.algos.budget import Budget
 from gst_cli.algos.config import AlgoConfig, TaskKind
 from gst_cli.base.errors import InputError
-from gst_cli.base.fields import NUMBER, STRICT, Amount, Count, Positive, Rate, absolute
+from gst_cli.base.fields import NUMBER, Amount, Count, Positive, Rate, absolute, section
 from gst_cli.base.files import home_path
 from gst_cli.tasks import arithmetic
 
@@ -17,19 +16,20 @@ def _absolute_if_folder(name: str) -> str:
     return absolute(name) if home_path(name).is_dir() else name
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class GRPOConfig(AlgoConfig):
     task_kind: ClassVar[TaskKind] = "text"
 
-    name: Literal["grpo"]
-    model: Annotated[str, Field(min_length=1), AfterValidator(_absolute_if_folder)]
-    prompts: Count
-    group_size: Annotated[int, Field(ge=2), NUMBER]
-    new_tokens: Count
-    learning_rate: Positive
-    weight_decay: Amount
-    clip: Rate
-    dither: bool
+    model: Annotated[str, Field(min_length=1), AfterValidator(_absolute_if_folder)] = (
+        "HuggingFaceTB/SmolLM2-135M-Instruct"
+    )
+    prompts: Count = 4
+    group_size: Annotated[int, Field(ge=2), NUMBER] = 8
+    new_tokens: Count = 2
+    learning_rate: Positive = 3e-6
+    weight_decay: Amount = 0.0
+    clip: Rate = 0.2
+    dither: bool = True
 
     def check_model(self, workers: int, budget: Budget) -> None:
         from gst_cli.algos.grpo import language

@@ -1,6 +1,6 @@
 """GRPO (Shao et al., 2024): a clipped policy gradient in which a prompt's other samples are the baseline."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +9,6 @@ from torch import Tensor
 from gst_cli.algos.base import Learner, Losses
 from gst_cli.algos.grpo import language
 from gst_cli.algos.grpo.config import GRPOConfig
-from gst_cli.compress.accounting import Workload
 from gst_cli.compress.optim import Adam
 from gst_cli.compress.trainee import Trainee
 
@@ -53,12 +52,14 @@ class GRPO(Learner):
     """Trains an fp32 master copy, with one update for each batch of samples and no KL term."""
 
     loss_names: tuple[str, ...] = ("policy_loss", "gradient_density")
+    saved = ("policy_updates", "_model")
 
     def __init__(self, config: GRPOConfig, *, device: str, fast_path: bool) -> None:
         self._config = config
         self.actor = language.load_model(config.model).to(device)
         optimizer = Adam(self.actor, config.learning_rate, weight_decay=config.weight_decay, fast_path=fast_path)
-        self.trainees = {"model": Trainee(self.actor, optimizer)}
+        self._model = Trainee(self.actor, optimizer)
+        self.trainees = {"model": self._model}
         self.policy_updates = 0
 
     def published(self) -> tuple[dict[str, Tensor], bytes]:
@@ -78,16 +79,6 @@ class GRPO(Learner):
         else:
             loss, gradients = torch.zeros(()), [torch.zeros_like(parameter) for parameter in parameters]
         density = sum(int(gradient.count_nonzero()) for gradient in gradients) / sum(map(Tensor.numel, gradients))
-        self.trainees["model"].optimizer.step(gradients)
+        self._model.optimizer.step(gradients)
         self.policy_updates += 1
         return {"policy_loss": loss.item(), "gradient_density": density}
-
-    def workloads(self) -> list[Workload]:
-        return []  # the accounting covers tied layers only
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"policy_updates": self.policy_updates, "model": self.trainees["model"].state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.policy_updates = state["policy_updates"]
-        self.trainees["model"].load_state_dict(state["model"])

@@ -1,38 +1,37 @@
-"""The keys and facts that TD3 and SAC share. A default here is for a version 1 checkpoint, which lacks the key."""
+"""The keys and facts that TD3 and SAC share. The defaults are the classic recipe's."""
 
 from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import Field
-from pydantic.dataclasses import dataclass
 
 from gst_cli.algos.budget import Budget
 from gst_cli.algos.config import Context, ControlConfig
 from gst_cli.algos.off_policy import replay
 from gst_cli.base.errors import InputError
-from gst_cli.base.fields import NUMBER, STRICT, Amount, Count, Positive, Rate, Share, Whole, Widths, one_of
+from gst_cli.base.fields import NUMBER, Amount, Count, Positive, Rate, Share, Whole, Widths, one_of, section
 from gst_cli.base.spaces import Spaces
 from gst_cli.nets import catalogue
 from gst_cli.nets.description import Description
 
 
-@dataclass(frozen=True, config=STRICT, kw_only=True)
+@section
 class OffPolicyConfig(ControlConfig):
     network: Annotated[str, one_of(*catalogue.FOR_VECTORS)] = "mlp"
-    hidden_sizes: Widths
+    hidden_sizes: Widths = (256, 256)
     actor_hidden_sizes: Widths | None = None
     bins: Annotated[int, Field(ge=1, le=4096), NUMBER] = 1
-    warmup_steps: Whole
-    batch_size: Count
-    buffer_size: Annotated[int, Field(ge=2), NUMBER]
-    gamma: Share
-    learning_rate: Positive
+    warmup_steps: Whole = 10_000
+    batch_size: Count = 256
+    buffer_size: Annotated[int, Field(ge=2), NUMBER] = 1_000_000
+    gamma: Share = 0.99
+    learning_rate: Positive = 3e-4
     anneal_steps: Whole = 0
-    weight_decay: Amount
-    tau: Rate
-    policy_delay: Count
+    weight_decay: Amount = 0.0
+    tau: Rate = 0.005
+    policy_delay: Count = 2
     noise_hold_steps: Annotated[int, Field(ge=1, le=10_000), NUMBER] = 1
-    normalize_observations: bool
+    normalize_observations: bool = False
 
     @property
     def idle_steps(self) -> int:

@@ -1,10 +1,10 @@
 """How a worker chooses its actions for an off-policy learner."""
 
 import abc
-from typing import Any
 
 import numpy as np
 
+from gst_cli.algos.base import Explorer
 from gst_cli.algos.config import Context
 from gst_cli.algos.off_policy.config import OffPolicyConfig
 from gst_cli.base import seeding
@@ -13,11 +13,13 @@ from gst_cli.base.spaces import Spaces
 from gst_cli.policy.actor import Actor
 
 
-class NoisyExplorer(abc.ABC):
+class NoisyExplorer(Explorer):
     """Uniform actions during the warm-up, then the actor's with Gaussian noise.
 
     A draw of the noise is held for n steps with a chance that falls as 1/n², so that it sometimes leads far.
     """
+
+    saved = ("_steps", "_generator", "_held_until", "_noise")
 
     def __init__(self, config: OffPolicyConfig, spaces: Spaces, context: Context, worker: int) -> None:
         self._generator = seeding.generator(context.seed, Source.EXPLORATION, worker)
@@ -40,11 +42,3 @@ class NoisyExplorer(abc.ABC):
             if len(self._chances) > 1:
                 self._held_until = self._steps + int(self._generator.choice(len(self._chances), p=self._chances))
         return self._perturbed(actor.outputs(observations), self._noise).astype(np.float32), None
-
-    def state_dict(self) -> dict[str, Any]:
-        held = {"held": [self._held_until, self._noise]} if self._held_until > self._steps else {}
-        return {"steps": self._steps, "generator": self._generator.bit_generator.state, **held}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._steps, self._generator.bit_generator.state = state["steps"], state["generator"]
-        self._held_until, self._noise = state.get("held", (0, self._noise))

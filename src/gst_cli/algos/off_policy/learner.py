@@ -2,14 +2,13 @@
 
 import abc
 import math
-from typing import Any
 
 import numpy as np
 import torch
 
 from gst_cli.algos.base import Losses, Transition
 from gst_cli.algos.config import Context
-from gst_cli.algos.learner import ActorLearner
+from gst_cli.algos.learner import ActorLearner, build
 from gst_cli.algos.off_policy import diagnostics
 from gst_cli.algos.off_policy.config import OffPolicyConfig
 from gst_cli.algos.off_policy.replay import Batch, ReplayBuffer
@@ -34,7 +33,7 @@ def annealed(rate: float, step: int, anneal_steps: int) -> float:
 
 class OffPolicy(ActorLearner):
     loss_names: tuple[str, ...] = ("critic_loss", "actor_loss")
-    ring: ReplayBuffer
+    saved = ("_steps", "policy_updates", "_noise", "trainees", "_replay", "_moments", "_values")
 
     def __init__(
         self, config: OffPolicyConfig, spaces: Spaces, context: Context, *, head: Head, target_actor: bool, judges: int
@@ -45,10 +44,9 @@ class OffPolicy(ActorLearner):
         initial, fast = torch.Generator().manual_seed(seeding.for_weights(context.seed)), context.fast_path
 
         def trainee(description: Description, plan: Plan, with_target: bool) -> Trainee[Network]:
-            network = Network(description, description.covered_by(plan), fast_path=fast, generator=initial)
+            network = build(description, plan, context, initial)
             if config.is_normalised:
                 network.rescale()
-            network.to(context.device)
             optimizer = Adam(network, config.learning_rate, weight_decay=config.weight_decay, fast_path=fast)
             return Trainee(network, optimizer, plan, with_target=with_target)
 
@@ -62,7 +60,8 @@ class OffPolicy(ActorLearner):
         normalizer = Normalizer(observations) if config.normalize_observations else None
         self.actor = Actor(self._policy.network, normalizer, head)
         self._moments = RunningMoments(observations)
-        self.ring = ReplayBuffer(config.buffer_size, spaces, seeding.generator(context.seed, Source.REPLAY))
+        self._replay = ReplayBuffer(config.buffer_size, spaces, seeding.generator(context.seed, Source.REPLAY))
+        self.ring = self._replay
         self._steps = 0
         self.policy_updates = 0
 
@@ -77,7 +76,7 @@ class OffPolicy(ActorLearner):
     def update(self, transition: Transition) -> Losses:
         """One update for each step after the warm-up."""
         config = self._shared
-        self.ring.add(transition)
+        self._replay.add(transition)
         self._values.observe(transition)
         if self.actor.normalizer is not None:
             self._moments.add(transition.observation)
@@ -87,7 +86,7 @@ class OffPolicy(ActorLearner):
             return {}
         for trainee in self.trainees.values():
             trainee.optimizer.learning_rate = annealed(config.learning_rate, self._steps, config.anneal_steps)
-        batch = self._normalised(self.ring.sample(config.batch_size))
+        batch = self._normalised(self._replay.sample(config.batch_size))
         losses = {"critic_loss": self._update_critics(batch, self._critic_target(batch))}
         if updates % config.policy_delay == 0:
             losses |= self._update_actor(batch)
@@ -154,9 +153,13 @@ class OffPolicy(ActorLearner):
 
     def metrics(self) -> dict[str, float]:
         figures = dict.fromkeys(("value_predicted", "value_real", "saturated_actions", "dead_units"), math.nan)
-        rows, returns = self.ring.recent_returns(self._shared.gamma)
+        rows, returns = self._replay.recent_returns(self._shared.gamma)
         if self.policy_updates and len(rows):
-            batch, critic, known = self._normalised(self.ring.batch(rows)), self._critics[0].network, ~np.isnan(returns)
+            batch, critic, known = (
+                self._normalised(self._replay.batch(rows)),
+                self._critics[0].network,
+                ~np.isnan(returns),
+            )
             if known.any():
                 values = self._values.read(critic.infer(batch.now[known]))[0]
                 figures["value_predicted"] = float(values.mean()) * self._values.unit
@@ -176,24 +179,6 @@ class OffPolicy(ActorLearner):
             works.append(Workload(critic.network, rows, 2 + judged, 1 + judged, 1, delayed, doubled * 4))
         return works
 
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "steps": self._steps,
-            "policy_updates": self.policy_updates,
-            "noise": self._noise.bit_generator.state,
-            "trainees": {name: trainee.state_dict() for name, trainee in self.trainees.items()},
-            "replay": self.ring.state_dict(),
-            "moments": self._moments.state_dict(),
-            "values": self._values.state_dict(),
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._steps, self.policy_updates = state["steps"], state["policy_updates"]
-        self._noise.bit_generator.state = state["noise"]
-        for name, trainee in self.trainees.items():
-            trainee.load_state_dict(state["trainees"][name])
-        self.ring.load_state_dict(state["replay"])
-        self._moments.load_state_dict(state["moments"])
-        self._values.load_state_dict(state.get("values", {}))  # version 1 had scalar values, which have no state
+    def _loaded(self) -> None:
         if self.actor.normalizer is not None:
             self._moments.write_to(self.actor.normalizer)

@@ -11,6 +11,7 @@ import numpy as np
 
 from gst_cli.algos.base import Transition
 from gst_cli.base.spaces import Spaces
+from gst_cli.base.state import Stateful
 from gst_cli.kernels.gather import gather
 
 _NO_ROW = -1
@@ -46,7 +47,9 @@ def row_bytes(spaces: Spaces) -> int:
     return sum(column.nbytes for column in _empty_columns(1, spaces).values())
 
 
-class ReplayBuffer:
+class ReplayBuffer(Stateful):
+    saved = ("written", "_last_rows", "_generator")  # the rows are saved piece by piece
+
     def __init__(self, capacity: int, spaces: Spaces, generator: np.random.Generator) -> None:
         self.capacity = capacity
         self.columns = _empty_columns(capacity, spaces)
@@ -116,12 +119,3 @@ class ReplayBuffer:
                 found.append((number % self.capacity, total if unseen <= _UNSEEN_SHARE else np.nan))
         rows, returns = np.array(found[::_RECENT_STRIDE]).reshape(-1, 2).T
         return rows.astype(np.int64), returns
-
-    def state_dict(self) -> dict[str, Any]:
-        """Everything but the rows, which are saved piece by piece from `columns`."""
-        last_rows = [list(pair) for pair in self._last_rows.items()]
-        return {"written": self.written, "last_rows": last_rows, "generator": self._generator.bit_generator.state}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.written, self._last_rows = state["written"], dict(state["last_rows"])
-        self._generator.bit_generator.state = state["generator"]

@@ -1,7 +1,7 @@
 """What a critic's outputs stand for: one value, or a distribution over bins. Each loss lies beside its gradient."""
 
+import abc
 import math
-from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,31 +14,31 @@ SUPPORT = 5.0  # the bins lie evenly from minus this to this
 _FAINT = np.float32(-40)  # the least log-odds against the likeliest bin: denormal chances would slow every product
 
 
-class Values(Stateful, Protocol):
+class Values(Stateful, abc.ABC):
     """Outputs are [batch, bins], and rewards, flags and values [batch, 1]. Values are in units of `unit` of reward."""
 
     @property
-    def unit(self) -> float: ...
+    def unit(self) -> float:
+        return 1.0
 
-    def observe(self, step: Transition) -> None: ...
+    def observe(self, step: Transition) -> None:
+        """Note a reward, for a unit that follows them."""
 
+    @abc.abstractmethod
     def read(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values, and their gradient by the outputs."""
 
+    @abc.abstractmethod
     def target(self, twins: list[np.ndarray], reward: np.ndarray, terminated: np.ndarray, gamma: float) -> np.ndarray:
         """r + γ·Q′, where Q′ is whichever of the two critics' outputs has the lower value."""
 
+    @abc.abstractmethod
     def loss(self, outputs: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
         """And its gradient by the outputs."""
 
 
-class Scalar:
+class Scalar(Values):
     """Learns by the squared error, in the task's own units."""
-
-    unit = 1.0
-
-    def observe(self, step: Transition) -> None:
-        """Nothing depends on the rewards so far."""
 
     def read(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return outputs, np.ones_like(outputs)
@@ -49,12 +49,6 @@ class Scalar:
     def loss(self, outputs: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
         error = outputs - target
         return float(np.square(error).sum()) / len(error), 2 / len(error) * error
-
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """It has none."""
 
 
 @kernel()
@@ -85,11 +79,13 @@ def _softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return chances, odds, np.log(total)
 
 
-class Binned:
+class Binned(Values):
     """Learns by cross-entropy (Bellemare et al., 2017), on rewards that are scaled so that returns fit the bins.
 
     The unit is the deviation of the discounted sum of the rewards so far, or more if its largest would not fit.
     """
+
+    saved = ("_sums", "_count", "_mean", "_squares", "_largest")
 
     def __init__(self, bins: int, gamma: float) -> None:
         self._centres = np.linspace(-SUPPORT, SUPPORT, bins, dtype=np.float32)
@@ -125,11 +121,3 @@ class Binned:
     def loss(self, outputs: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
         chances, odds, totals = _softmax(outputs)
         return float(totals.sum() - np.einsum("rb,rb->", target, odds)) / len(odds), (chances - target) / len(odds)
-
-    def state_dict(self) -> dict[str, Any]:
-        moments = [self._count, self._mean, self._squares, self._largest]
-        return {"sums": [list(pair) for pair in self._sums.items()], "moments": moments}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._sums = dict(state["sums"])
-        self._count, self._mean, self._squares, self._largest = state["moments"]

@@ -4,35 +4,34 @@ from collections.abc import Iterator
 from typing import Annotated, ClassVar
 
 from pydantic import Field
-from pydantic.dataclasses import dataclass
 
 from gst_cli.algos.base import Explorer
 from gst_cli.algos.budget import Budget
 from gst_cli.algos.config import Context, ControlConfig
 from gst_cli.algos.on_policy import rollout
-from gst_cli.base.fields import NUMBER, STRICT, Amount, Count, Positive, Share, Widths
+from gst_cli.base.fields import NUMBER, Amount, Count, Positive, Share, Widths, section
 from gst_cli.base.spaces import Spaces
 from gst_cli.nets import catalogue
 from gst_cli.nets.description import Description
 from gst_cli.tasks import atari, control
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class OnPolicyConfig(ControlConfig):
     is_stochastic: ClassVar[bool] = True
 
-    hidden_sizes: Widths
-    envs: Annotated[int, Field(ge=1, le=4096), NUMBER]
-    rollout_steps: Count
-    gamma: Share
-    gae_lambda: Share
-    learning_rate: Positive
-    entropy_weight: Amount
-    value_weight: Amount
-    max_grad_norm: Positive
-    initial_log_std: Annotated[float, Field(ge=-10, le=10), NUMBER]
-    normalize_observations: bool
-    normalize_rewards: bool
+    hidden_sizes: Widths = (256, 256)
+    envs: Annotated[int, Field(ge=1, le=4096), NUMBER] = 8
+    rollout_steps: Count = 256
+    gamma: Share = 0.99
+    gae_lambda: Share = 0.95
+    learning_rate: Positive = 3e-4
+    entropy_weight: Amount = 0.0
+    value_weight: Amount = 0.5
+    max_grad_norm: Positive = 0.5
+    initial_log_std: Annotated[float, Field(ge=-10, le=10), NUMBER] = -0.5
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
 
     @property
     def envs_per_worker(self) -> int:

@@ -2,14 +2,14 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
 from gst_cli.algos import returns
-from gst_cli.algos.base import Losses, Transition
+from gst_cli.algos.base import Explorer, Losses, Transition
 from gst_cli.algos.config import Context
 from gst_cli.algos.distributions import Distribution, distribution
 from gst_cli.algos.learner import ActorLearner
@@ -19,6 +19,7 @@ from gst_cli.algos.on_policy.rollout import Rollout
 from gst_cli.base import seeding
 from gst_cli.base.seeding import Source
 from gst_cli.base.spaces import Spaces
+from gst_cli.base.state import Stateful
 from gst_cli.compress.accounting import Workload
 from gst_cli.compress.optim import Gradients, Optimizer, step_clipped
 from gst_cli.compress.trainee import Trainee
@@ -29,8 +30,10 @@ _FIRST_POLICY_SCALE = 0.01  # of the last layer, so that the first policy is abo
 _VALUE_ROWS = 256  # at a time, which bounds the memory that images take
 
 
-class Sampler:
+class Sampler(Explorer):
     """Draws actions from the acting copy, and says how likely that copy found them."""
+
+    saved = ("_generator",)
 
     def __init__(self, seed: int, worker: int) -> None:
         self._generator = seeding.generator(seed, Source.EXPLORATION, worker)
@@ -40,15 +43,11 @@ class Sampler:
         actions = policy.sample(self._generator)
         return actions, policy.log_prob(actions).tolist()
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"generator": self._generator.bit_generator.state}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._generator.bit_generator.state = state["generator"]
-
-
-class RewardScaler:
+class RewardScaler(Stateful):
     """Divides rewards by the running deviation of each stream's discounted sum so far."""
+
+    saved = ("_sums", "_moments")
 
     def __init__(self, streams: int, gamma: float) -> None:
         self._gamma = gamma
@@ -64,13 +63,6 @@ class RewardScaler:
         self._moments.add_batch(sums.reshape(-1, 1))
         return (rewards * self._moments.scale).clip(-CLIP, CLIP).astype(np.float32)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"sums": self._sums, "moments": self._moments.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._sums = state["sums"].copy()
-        self._moments.load_state_dict(state["moments"])
-
 
 class Trace(NamedTuple):
     policy: Distribution
@@ -82,6 +74,7 @@ class ActorCritic(ActorLearner):
     """Learns from each full rollout. That is one policy update, however many steps the optimiser takes in it."""
 
     loss_names: tuple[str, ...] = ("policy_loss", "value_loss", "entropy")
+    saved = ("policy_updates", "_order", "trainees", "rollout", "_moments", "_scaler")
 
     def __init__(
         self, config: OnPolicyConfig, spaces: Spaces, context: Context, optimizer: Callable[[nn.Module], Optimizer]
@@ -168,22 +161,6 @@ class ActorCritic(ActorLearner):
         extra = ((self._networks.actor, valued * is_shared), (self._networks.critic, valued))
         return [Workload(network, rows, steps + more, steps, steps, target_updates=0) for network, more in extra]
 
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "policy_updates": self.policy_updates,
-            "order": self._order.bit_generator.state,
-            "trainees": {name: trainee.state_dict() for name, trainee in self.trainees.items()},
-            "rollout": self.rollout.state_dict(),
-            "moments": self._moments.state_dict(),
-            "scaler": self._scaler.state_dict(),
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.policy_updates, self._order.bit_generator.state = state["policy_updates"], state["order"]
-        for name, trainee in self.trainees.items():
-            trainee.load_state_dict(state["trainees"][name])
-        self.rollout.load_state_dict(state["rollout"])
-        self._moments.load_state_dict(state["moments"])
-        self._scaler.load_state_dict(state["scaler"])
+    def _loaded(self) -> None:
         if self.actor.normalizer is not None:
             self._moments.write_to(self.actor.normalizer)

@@ -6,26 +6,20 @@ import numpy as np
 import torch
 
 from gst_cli.algos.config import Context
+from gst_cli.algos.learner import build
 from gst_cli.algos.on_policy.config import OnPolicyConfig
 from gst_cli.base.spaces import Spaces
 from gst_cli.compress.layers import TiedLinear
 from gst_cli.compress.optim import Gradients
-from gst_cli.compress.plan import Plan
-from gst_cli.nets.description import Description
-from gst_cli.nets.network import Network
 
 # From a loss's gradients by the policy's outputs and by the values, to those by the actor's and the critic's weights.
 Pullback = Callable[[np.ndarray, np.ndarray], tuple[Gradients, Gradients]]
 
 
-def _network(description: Description, plan: Plan, context: Context, generator: torch.Generator) -> Network:
-    return Network(description, description.covered_by(plan), fast_path=context.fast_path, generator=generator)
-
-
 class Separate:
     def __init__(self, config: OnPolicyConfig, spaces: Spaces, context: Context, generator: torch.Generator) -> None:
-        self.actor = _network(config.network(spaces, spaces.action_size), context.actor_plan, context, generator)
-        self.critic = _network(config.network(spaces, 1), context.critic_plan, context, generator)
+        self.actor = build(config.network(spaces, spaces.action_size), context.actor_plan, context, generator)
+        self.critic = build(config.network(spaces, 1), context.critic_plan, context, generator)
 
     def values(self, observations: np.ndarray) -> np.ndarray:
         return self.critic.infer(observations)[:, 0]
@@ -46,7 +40,7 @@ class Shared:
     """The critic is one spared layer on the actor's last features."""
 
     def __init__(self, config: OnPolicyConfig, spaces: Spaces, context: Context, generator: torch.Generator) -> None:
-        self.actor = _network(config.network(spaces, spaces.action_size), context.actor_plan, context, generator)
+        self.actor = build(config.network(spaces, spaces.action_size), context.actor_plan, context, generator)
         head = TiedLinear(config.hidden_sizes[-1], 1, covered=False, gain=1.0, generator=generator)
         self.critic = torch.nn.Sequential(head)
 

@@ -1,22 +1,17 @@
 """PPO's own keys."""
 
-from typing import Literal
-
-from pydantic.dataclasses import dataclass
-
 from gst_cli.algos.base import Learner
 from gst_cli.algos.config import Context
 from gst_cli.algos.on_policy.config import OnPolicyConfig
-from gst_cli.base.fields import STRICT, Count, Rate
+from gst_cli.base.fields import Count, Rate, section
 from gst_cli.base.spaces import Spaces
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class PPOConfig(OnPolicyConfig):
-    name: Literal["ppo"]
-    batch_size: Count
-    epochs: Count
-    clip: Rate
+    batch_size: Count = 64
+    epochs: Count = 10
+    clip: Rate = 0.2
 
     def batch_rows(self, workers: int) -> int:
         return min(self.batch_size, self.steps_per_update(workers))

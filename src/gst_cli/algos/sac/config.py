@@ -1,24 +1,22 @@
 """SAC's own keys."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 from pydantic import Field
-from pydantic.dataclasses import dataclass
 
 from gst_cli.algos.base import Explorer, Learner
 from gst_cli.algos.config import Context
 from gst_cli.algos.off_policy.config import OffPolicyConfig
-from gst_cli.base.fields import NUMBER, STRICT, Positive
+from gst_cli.base.fields import NUMBER, Positive, section
 from gst_cli.base.spaces import Spaces
 
 
-@dataclass(frozen=True, config=STRICT, kw_only=True)
+@section
 class SACConfig(OffPolicyConfig):
     is_stochastic: ClassVar[bool] = True
 
-    name: Literal["sac"]
-    initial_temperature: Positive
-    entropy_per_action: Annotated[float, Field(ge=-10, lt=0.69), NUMBER]  # a uniform action has log 2
+    initial_temperature: Positive = 1.0
+    entropy_per_action: Annotated[float, Field(ge=-10, lt=0.69), NUMBER] = -1.0  # a uniform action has log 2
 
     @property
     def outputs_per_action(self) -> int:

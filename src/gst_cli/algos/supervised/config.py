@@ -1,31 +1,28 @@
 """The classifier's keys and facts."""
 
-from typing import Annotated, ClassVar, Literal
-
-from pydantic.dataclasses import dataclass
+from typing import Annotated, ClassVar
 
 from gst_cli.algos.base import Learner
 from gst_cli.algos.budget import Budget
 from gst_cli.algos.config import ActorConfig, Context, TaskKind
 from gst_cli.base.errors import InputError
-from gst_cli.base.fields import STRICT, Amount, Count, Counts, Fraction, Positive, one_of
+from gst_cli.base.fields import Amount, Count, Counts, Fraction, Positive, one_of, section
 from gst_cli.base.spaces import Spaces
 from gst_cli.nets import catalogue
 from gst_cli.nets.description import Description
 
 
-@dataclass(frozen=True, config=STRICT)
+@section
 class SupervisedConfig(ActorConfig):
     task_kind: ClassVar[TaskKind] = "images"
 
-    name: Literal["supervised"]
-    network: Annotated[str, one_of("resnet32", "alexnet")]
-    hidden_sizes: Counts
-    batch_size: Count
-    learning_rate: Positive
-    decay_steps: Counts
-    momentum: Fraction
-    weight_decay: Amount
+    network: Annotated[str, one_of("resnet32", "alexnet")] = "resnet32"
+    hidden_sizes: Counts = ()
+    batch_size: Count = 128
+    learning_rate: Positive = 0.1
+    decay_steps: Counts = (32_000, 48_000)
+    momentum: Fraction = 0.9
+    weight_decay: Amount = 1e-4
 
     @property
     def title(self) -> str:

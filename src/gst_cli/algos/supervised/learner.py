@@ -1,6 +1,6 @@
 """An image classifier: cross-entropy, SGD with momentum, and a learning rate that falls tenfold at set steps."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ import torch
 from gst_cli.algos.base import Losses
 from gst_cli.algos.config import Context
 from gst_cli.algos.distributions import Categorical
-from gst_cli.algos.learner import ActorLearner
+from gst_cli.algos.learner import ActorLearner, build
 from gst_cli.algos.supervised.config import SupervisedConfig
 from gst_cli.base import seeding
 from gst_cli.base.seeding import Source
@@ -16,7 +16,6 @@ from gst_cli.base.spaces import Spaces
 from gst_cli.compress.accounting import Workload
 from gst_cli.compress.optim import SGD
 from gst_cli.compress.trainee import Trainee
-from gst_cli.nets.network import Network
 from gst_cli.policy.actor import Actor
 
 
@@ -42,16 +41,16 @@ class Examples(NamedTuple):
 
 class Supervised(ActorLearner):
     loss_names: tuple[str, ...] = ("loss", "accuracy")
+    saved = ("policy_updates", "_noise", "_classifier")
 
     def __init__(self, config: SupervisedConfig, spaces: Spaces, context: Context) -> None:
         self._config, seed, fast_path = config, context.seed, context.fast_path
         initial = torch.Generator().manual_seed(seeding.for_weights(seed))
-        description = config.classifier(spaces)
-        covered = description.covered_by(context.actor_plan)
-        self._network = Network(description, covered, fast_path=fast_path, generator=initial).to(context.device)
+        self._network = build(config.classifier(spaces), context.actor_plan, context, initial)
         rule = {"momentum": config.momentum, "weight_decay": config.weight_decay}
         self._optimizer = SGD(self._network, config.learning_rate, fast_path=fast_path, **rule)
-        self.trainees = {"classifier": Trainee(self._network, self._optimizer, context.actor_plan)}
+        self._classifier = Trainee(self._network, self._optimizer, context.actor_plan)
+        self.trainees = {"classifier": self._classifier}
         self.actor = Actor(self._network, None, "categorical")
         self._noise = seeding.generator(seed, Source.UPDATE)
         self.policy_updates = 0
@@ -70,14 +69,3 @@ class Supervised(ActorLearner):
 
     def workloads(self) -> list[Workload]:
         return [Workload(self._network, self._config.batch_size, forward=1, backward=1, trained=1, target_updates=0)]
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "policy_updates": self.policy_updates,
-            "noise": self._noise.bit_generator.state,
-            "classifier": self.trainees["classifier"].state_dict(),
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.policy_updates, self._noise.bit_generator.state = state["policy_updates"], state["noise"]
-        self.trainees["classifier"].load_state_dict(state["classifier"])

@@ -1,24 +1,22 @@
 """TD3's own keys."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
-from pydantic.dataclasses import dataclass
 
 from gst_cli.algos.base import Explorer, Learner
 from gst_cli.algos.config import Context
 from gst_cli.algos.off_policy.config import OffPolicyConfig
 from gst_cli.base.errors import InputError
-from gst_cli.base.fields import NUMBER, STRICT, Amount, Count, Positive
+from gst_cli.base.fields import NUMBER, Amount, Count, Positive, section
 from gst_cli.base.spaces import Spaces
 
 
-@dataclass(frozen=True, config=STRICT, kw_only=True)
+@section
 class TD3Config(OffPolicyConfig):
-    name: Literal["td3"]
-    exploration_noise: Amount
-    target_noise: Amount
-    target_noise_clip: Amount
+    exploration_noise: Amount = 0.1
+    target_noise: Amount = 0.2
+    target_noise_clip: Amount = 0.5
     target_actor: bool = True
     actor_noise: Amount = 0.0
     actor_critics: Annotated[int, Field(ge=1, le=2), NUMBER] = 1

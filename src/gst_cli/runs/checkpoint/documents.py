@@ -8,7 +8,7 @@ from typing import Any
 from gst_cli.base import files
 from gst_cli.base.files import DamagedFileError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 16 << 20
 CONFIG = "config.json"
 MANIFEST = "manifest.json"
@@ -37,10 +37,14 @@ def read_versioned(path: Path, newest_version: int) -> tuple[dict[str, Any], byt
 
 
 def read(path: Path) -> Any:
+    return read_with_version(path)[0]
+
+
+def read_with_version(path: Path) -> tuple[Any, int]:
     document, data = read_versioned(path, FORMAT_VERSION)
     if _encode(document.get("content"), document["format_version"]) != data:
         raise DamagedFileError(path, "its checksum does not match")
-    return document["content"]
+    return document["content"], document["format_version"]
 
 
 def step_folder(directory: Path, step: int) -> Path:

@@ -12,7 +12,7 @@ from gst_cli.base import files, machine
 from gst_cli.base.errors import InputError
 from gst_cli.base.files import DamagedFileError
 from gst_cli.base.state import Ring, Stateful
-from gst_cli.runs.checkpoint import documents, pieces, tensors
+from gst_cli.runs.checkpoint import documents, pieces, tensors, version2
 from gst_cli.runs.checkpoint.pieces import Piece
 
 _STATE = "state.safetensors"
@@ -94,8 +94,10 @@ class Store:
 
     def _load(self, step: int, on_loss: Callable[[str], None] | None) -> None:
         folder = documents.step_folder(self._directory, step)
-        manifest = documents.read(folder / documents.MANIFEST)
+        manifest, version = documents.read_with_version(folder / documents.MANIFEST)
         try:
+            if version < 3:
+                version2.upgrade(manifest["state"])
             held = tensors.read(folder / _STATE, manifest["tensors"], machine.memory_limit() // 2)
             lost = self._load_ring(self._ring, manifest["replay"], on_loss) if self._ring else []
             # Every file has passed its check, so no part is ever left holding half of a damaged checkpoint.

@@ -1,19 +1,23 @@
 """Trees with a folder for each class. Names stay bytes, which are small and sort alike in every locale."""
 
+import contextlib
 import errno
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
+from gst_cli.base import files
 from gst_cli.base.errors import InputError
 from gst_cli.tasks.images.decoding import EXTENSIONS, decode, printable
 from gst_cli.tasks.images.splits import Fit, Splits
 
 TRAINING = ("train", "training")
 TEST = ("val", "valid", "validation", "test", "testing")  # in order of preference
+SAMPLED, _SAMPLED_BYTES = 2000, 1 << 16  # of each split's images, and of each of those, for the fingerprint
 HIDDEN = (b".", b"__MACOSX")
 LAYOUT = "train/CLASS/IMAGE beside val/CLASS/IMAGE or test/CLASS/IMAGE"
 
@@ -47,10 +51,18 @@ def read(root: Path) -> Splits:
         )
     labels = {name: label for label, name in enumerate(training)}
     splits = _files(training_folder, training, labels), _files(test_folder, test, labels)
-    digest = xxhash.xxh3_64()
+    return Splits(tuple(map(printable, training)), *splits, _fingerprint(splits))
+
+
+def _fingerprint(splits: Sequence[Files]) -> str:
+    """Of every name, and of the bytes of a sample."""
+    names, contents = xxhash.xxh3_64(), xxhash.xxh3_64()
     for split in splits:
-        digest.update(b"\0".join(split.paths) + b"\0\0")
-    return Splits(tuple(map(printable, training)), *splits, digest.hexdigest())
+        names.update(b"\0".join(split.paths) + b"\0\0")
+        for path in split.paths[:: -(-len(split.paths) // SAMPLED)]:
+            with contextlib.suppress(OSError):  # it is reported when it is decoded
+                contents.update(files.head(Path(os.fsdecode(split.folder + b"/" + path)), _SAMPLED_BYTES))
+    return f"{names.hexdigest()}-{contents.hexdigest()}"
 
 
 def _files(folder: Path, listing: Listing, labels: dict[bytes, int]) -> Files:

@@ -1,8 +1,7 @@
 """GST in a run: the config's schedule, and the callback that prunes and keeps count."""
 
-from typing import Any
-
 from gst_cli.algos.base import Learner, Losses
+from gst_cli.base.state import Stateful
 from gst_cli.compress import accounting
 from gst_cli.compress.compressor import Compressor
 from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Schedule, Score
@@ -19,7 +18,9 @@ def _schedule(config: Config) -> Schedule | None:
     return RewardSchedule(start, prune.every_steps, prune.step, config.gst.ceiling)
 
 
-class Compression:
+class Compression(Stateful):
+    saved = ("_compressor", "changes", "_steps", "_nonzero_sum", "_nonzero", "_now", "_last_check")
+
     def __init__(self, config: Config, learner: Learner, *, open_ended: bool) -> None:
         self._open_ended = open_ended
         self._last_check = 0, 0.0  # its step, and the reward until then
@@ -73,16 +74,3 @@ class Compression:
     def metrics(self) -> dict[str, float]:
         average = 1 - self._nonzero_sum / (self._steps * self._dense) if self._steps else self.ratio
         return {**self._now, "compression_avg": average, "stored_values": self._nonzero}
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "compressor": self._compressor.state_dict(),
-            "counters": [self.changes, self._steps, self._nonzero_sum, self._nonzero],
-            "now": self._now,
-            "last_check": list(self._last_check),
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._compressor.load_state_dict(state["compressor"])
-        self.changes, self._steps, self._nonzero_sum, self._nonzero = state["counters"]
-        self._now, self._last_check = state["now"], tuple(state.get("last_check", (0, 0.0)))

@@ -3,15 +3,17 @@
 import math
 import statistics
 from collections.abc import Callable
-from typing import Any
 
 from gst_cli.algos.base import Losses
+from gst_cli.base.state import Stateful
 from gst_cli.config.schema import EvalConfig
 from gst_cli.training.progress import Progress
 from gst_cli.training.scoring import Scores
 
 
-class Evaluation:
+class Evaluation(Stateful):
+    saved = ("step", "scores", "_episodes")
+
     def __init__(self, config: EvalConfig, evaluate: Callable[[Progress], Scores]) -> None:
         self._config = config
         self._evaluate = evaluate
@@ -33,10 +35,3 @@ class Evaluation:
     def mean_return(self) -> float:
         """Of the latest evaluation."""
         return statistics.fmean(self.scores.returns) if self.scores.returns else math.nan
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step, **self.scores._asdict(), "episodes": self._episodes}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.step, self.scores = state["step"], Scores(state["returns"], state.get("cut", 0), state.get("cut_at"))
-        self._episodes = state.get("episodes", len(self.scores.returns))

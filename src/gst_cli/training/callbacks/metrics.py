@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
+from torch import Tensor
 
 from gst_cli.algos.base import Losses
+from gst_cli.base.state import Stateful
 from gst_cli.runs.logs import Logs, Row
 from gst_cli.training.callbacks.compression import Compression
 from gst_cli.training.callbacks.evaluation import Evaluation
@@ -18,8 +20,10 @@ class Source(Protocol):
     def metrics(self) -> dict[str, float]: ...
 
 
-class Metrics:
+class Metrics(Stateful):
     """A row at step 0, at every interval, evaluation and phase shift, and at the end."""
+
+    saved = ("_table", "_loss_sums", "_loss_counts")
 
     def __init__(
         self,
@@ -65,18 +69,16 @@ class Metrics:
             **{name: self._loss_sums[name] / count if count else math.nan for name, count in self._loss_counts.items()},
         }
 
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "is_whole": {name: isinstance(value, int) for name, value in self.rows[0].items()},
-            "rows": torch.tensor([list(row.values()) for row in self.rows], dtype=torch.float64),
-            "loss_sums": dict(self._loss_sums),
-            "loss_counts": dict(self._loss_counts),
-        }
+    @property
+    def _table(self) -> tuple[dict[str, bool], Tensor]:
+        """The rows in less room: whether each column holds whole numbers, and one tensor."""
+        is_whole = {name: isinstance(value, int) for name, value in self.rows[0].items()} if self.rows else {}
+        return is_whole, torch.tensor([list(row.values()) for row in self.rows], dtype=torch.float64)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        columns = state["is_whole"].items()
+    @_table.setter
+    def _table(self, table: tuple[dict[str, bool], Tensor]) -> None:
+        columns = table[0].items()
         self.rows = [
             {name: int(value) if is_whole else value for (name, is_whole), value in zip(columns, row, strict=True)}
-            for row in state["rows"].tolist()
+            for row in table[1].tolist()
         ]
-        self._loss_sums, self._loss_counts = state["loss_sums"], state["loss_counts"]

@@ -6,6 +6,7 @@ from typing import Any
 from gst_cli.algos.base import Learner, Losses
 from gst_cli.base import seeding
 from gst_cli.base.errors import RunError, notify
+from gst_cli.base.state import Stateful
 from gst_cli.compress import accounting
 from gst_cli.config.schema import Config
 from gst_cli.policy.actor import is_statistic
@@ -20,7 +21,7 @@ from gst_cli.training.setups.base import acting_dtype
 from gst_cli.training.workers.local import Workers
 
 
-def _simulation(config: Config, statistics: list[str]) -> Simulation:
+def _simulation(config: Config, statistics: list[str], workers: Workers) -> Simulation:
     sync, approximation = config.sync, None
     if sync.mode in lossy.METHODS:
         settings = lossy.LossySettings(sync.mode, sync.error_feedback, sync.keep, sync.threshold, config.budget_bytes)
@@ -28,44 +29,38 @@ def _simulation(config: Config, statistics: list[str]) -> Simulation:
     encoding = None if sync.mode == "dense" else sync.encoding
     publisher = Publisher(acting_dtype(sync), encoding, exact=statistics, lossy=approximation)
     link, generator = LinkSettings(**dataclasses.asdict(sync.link)), seeding.generator(config.seed, seeding.Source.LINK)
-    return Simulation(publisher, config.workers, link, sync.max_attempts, generator)
+    return Simulation(publisher, workers.receivers, link, sync.max_attempts, generator)
 
 
-class Syncing:
+class Syncing(Stateful):
     """Syncs every `every_updates` policy updates, and at once after pruning or a phase shift."""
+
+    saved = ("simulation", "_traffic", "_synced_updates", "_synced_changes", "_steps", "_versions_behind")
 
     def __init__(self, config: Config, learner: Learner, workers: Workers, compression: Compression) -> None:
         weights, _ = learner.published()
         statistics = list(filter(is_statistic, weights))
-        self.simulation = _simulation(config, statistics)
+        self.simulation = _simulation(config, statistics, workers)
         self._config = config.sync
         self._warmup_steps = config.warmup_steps
         self._learner = learner
         self._workers = workers.members
         self._acted_on = workers.versions_acted_on
-        workers.listen_to(self.simulation)
         self._compression = compression
         dense_values = accounting.census([learner.actor]).dense + sum(weights[name].numel() for name in statistics)
         self._traffic = Traffic(list(weights), dense_values)
         self._adopted = [NO_VERSION] * config.workers
         self._synced_updates = self._synced_changes = self._steps = self._versions_behind = 0
         self._has_warned = False
-        if config.sync.mode == "none":
-            for worker in self._workers:
-                worker.actor = learner.actor
 
     def start(self) -> None:
         """A worker cannot act before its first weights, so this sync blocks in either mode."""
-        if self._config.mode == "none":
-            return
         if self.simulation.publisher.version == NO_VERSION:
             self._exchange(0, 0, publish=True, blocking=True)
             self.simulation.measure_from_now()
         self.simulation.publisher.compile_kernels()
 
     def after_update(self, progress: Progress, losses: Losses) -> None:
-        if self._config.mode == "none":
-            return
         stale = self._learner.policy_updates - self._synced_updates >= self._config.every_updates
         due = stale or self._compression.changes > self._synced_changes
         self._exchange(progress.step, self._config.compute_ms / 1e3, publish=due, blocking=self._config.blocking)
@@ -125,16 +120,19 @@ class Syncing:
         whole_run = {name: value for name, value in self.metrics().items() if not name.startswith("update_sparsity")}
         return whole_run | self._traffic.summary(self.simulation.totals)
 
-    def state_dict(self) -> dict[str, Any]:
-        counters = [self._synced_updates, self._synced_changes, self._steps, self._versions_behind]
-        return {"simulation": self.simulation.state_dict(), "traffic": self._traffic.state_dict(), "counters": counters}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        publisher = state["simulation"]["publisher"]
-        if publisher["description"]:  # version 1 worded it otherwise, which would pass for a new network
-            publisher["description"] = self._learner.published()[1]
-        self.simulation.load_state_dict(state["simulation"])
-        self._traffic.load_state_dict(state["traffic"])
-        self._synced_updates, self._synced_changes, self._steps, self._versions_behind = state["counters"]
+    def _loaded(self) -> None:
+        if self.simulation.publisher.description:  # version 1 worded it otherwise, which would pass for a new network
+            self.simulation.publisher.description = self._learner.published()[1]
         self._adopted = [NO_VERSION] * len(self._workers)
         self._hand_over()
+
+
+class Direct(Syncing):
+    """Under sync=none the workers hold the learner's own actor, and the link stays idle."""
+
+    def start(self) -> None:
+        for worker in self._workers:
+            worker.actor = self._learner.actor
+
+    def after_update(self, progress: Progress, losses: Losses) -> None:
+        """They have the update already."""

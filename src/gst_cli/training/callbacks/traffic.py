@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from typing import Any
 
+from gst_cli.base.state import Stateful
 from gst_cli.sync.bits import Bits
 from gst_cli.sync.simulation import Totals
 
@@ -17,7 +18,9 @@ def layer_of(name: str) -> str:
     return numbered[0] if numbered else name.rpartition(".")[0] or name
 
 
-class Traffic:
+class Traffic(Stateful):
+    saved = ("_sums", "_latest", "_totals")
+
     def __init__(self, names: list[str], dense_values: int) -> None:
         self._layers = {name: layer_of(name) for name in names}
         self._dense_values = dense_values
@@ -61,9 +64,3 @@ class Traffic:
             "update_sparsity": means.pop(_ALL, None),
             "update_sparsity_by_layer": means,
         }
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"sums": dict(self._sums), "latest": self._latest, "totals": self._totals}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._sums, self._latest, self._totals = Counter(state["sums"]), state["latest"], state["totals"]

@@ -1,7 +1,8 @@
 """What a run needs from a kind of task and its algorithm."""
 
+import abc
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -18,19 +19,22 @@ from gst_cli.training.workers.remote import Build, RayWorkers
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
-class Setup(Protocol):
+class Setup(abc.ABC):
     learner: Learner
     workers: Workers
-    policy_name: str
-    is_open_ended: bool  # whether an episode may go on for ever
+    policy_name = policy_file.FILE_NAME
+    is_open_ended = False  # whether an episode may go on for ever
 
+    @abc.abstractmethod
     def evaluate(self, progress: Progress) -> Scores:
         """The first worker's policy, on the same episodes every time."""
 
+    @abc.abstractmethod
     def encode_policy(self, progress: Progress) -> bytes:
         """The first worker's policy, as the file `policy_name`."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """Of a task that was kept for evaluation."""
 
 
 def hire(config: Config, build: Build, rebuild: Callable[..., Experience], copy: ActingCopy) -> Workers:
@@ -41,7 +45,7 @@ def hire(config: Config, build: Build, rebuild: Callable[..., Experience], copy:
 
 
 def origin(config: Config, step: int, **more: Any) -> policy_file.Origin:
-    evaluation = {"eval_episodes": config.eval.episodes, "eval_sample": config.eval.sample}
+    evaluation = {"eval_episodes": config.eval.episodes, "eval_sample": bool(config.eval.sample)}
     fields: dict[str, Any] = {"env_options": config.env.options, **evaluation, **more}
     return policy_file.Origin(env_id=config.env.id, step=step, seed=config.seed, **fields)
 
@@ -51,4 +55,4 @@ def policy_bytes(config: Config, actor: Actor, spaces: Spaces, origin: policy_fi
 
 
 def acting_dtype(sync: SyncConfig) -> torch.dtype:
-    return torch.float32 if sync.mode == "none" else _DTYPES[sync.dtype]
+    return _DTYPES[sync.dtype] if sync.sends else torch.float32

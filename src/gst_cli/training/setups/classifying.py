@@ -1,29 +1,29 @@
 """A classifier on an image data set, as a run's setup."""
 
 import functools
-from typing import Any
 
 from gst_cli.algos.base import Losses
 from gst_cli.algos.supervised.config import SupervisedConfig
 from gst_cli.algos.supervised.learner import Examples
-from gst_cli.base.errors import notify
 from gst_cli.config.schema import Config
-from gst_cli.policy import file as policy_file
 from gst_cli.tasks.images.data import ImageData
 from gst_cli.training.progress import Progress
 from gst_cli.training.scoring import Scores, accuracy
-from gst_cli.training.setups.base import hire, origin, policy_bytes
+from gst_cli.training.setups.base import Setup, hire, origin, policy_bytes
 from gst_cli.training.workers.local import ActingCopy
 
 
 class Loader(ActingCopy):
     """Reads every `workers`-th batch. Its copy of the network is the one that is evaluated and saved."""
 
+    saved = ("_batch", "_classes", "_fingerprint")
+
     def __init__(self, config: Config, number: int, data: ImageData | None = None) -> None:
         super().__init__(config.fast_path)
         assert isinstance(config.algo, SupervisedConfig)
         self._number = self._batch = number
         self._data = data or ImageData(config.env.id, config.env.data_dir)
+        self._classes, self._fingerprint = self._data.classes, self._data.fingerprint
         self._batch_size = config.algo.batch_size
         self._config = config
 
@@ -32,15 +32,12 @@ class Loader(ActingCopy):
         self._batch += self._config.workers
         return [Examples(images.reshape(len(images), -1), labels, self._number)]
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"batch": self._batch, "classes": list(self._data.classes), "fingerprint": self._data.fingerprint}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if changed := sorted(set(state["classes"]) ^ set(self._data.classes)):
+    def _loaded(self) -> None:
+        if changed := sorted(set(self._classes) ^ set(self._data.classes)):
             raise ValueError(f"the class {changed[0]!r} has been added or removed")
-        if state["fingerprint"] != self._data.fingerprint and not self._number:
-            notify("the images are not those that the run began with, so it will differ from an unbroken one")
-        self._batch = state["batch"]
+        if not self._data.fingerprint.startswith(self._fingerprint):  # version 2 kept only its first part
+            raise ValueError("the images are not those that the run began with")
+        self._fingerprint = self._data.fingerprint
 
 
 class TrainingAccuracy:
@@ -50,10 +47,7 @@ class TrainingAccuracy:
         progress.record(losses["accuracy"])
 
 
-class ClassifierSetup:
-    policy_name = policy_file.FILE_NAME
-    is_open_ended = False
-
+class ClassifierSetup(Setup):
     def __init__(self, config: Config) -> None:
         assert isinstance(config.algo, SupervisedConfig)
         self._config = config
@@ -69,6 +63,3 @@ class ClassifierSetup:
         config, options = self._config, {"data_dir": self._config.env.data_dir}
         source = origin(config, progress.step, env_options=options, classes=self._data.classes)
         return policy_bytes(config, self.workers.members[0].actor, self._data.spaces, source)
-
-    def close(self) -> None:
-        """Nothing is open."""

@@ -1,7 +1,5 @@
 """An algorithm on a Gymnasium task, as a run's setup."""
 
-from typing import Any
-
 import numpy as np
 
 from gst_cli.algos.base import Transition
@@ -15,12 +13,14 @@ from gst_cli.tasks.control import ControlTask
 from gst_cli.tasks.recording import RecordedTask
 from gst_cli.training.progress import Progress
 from gst_cli.training.scoring import Scores, play
-from gst_cli.training.setups.base import hire, origin, policy_bytes
+from gst_cli.training.setups.base import Setup, hire, origin, policy_bytes
 from gst_cli.training.workers.local import ActingCopy
 
 
 class ControlWorker(ActingCopy):
     """Steps its environments side by side, with one pass of the network for all of them."""
+
+    saved = ("_explorer", "_seeds", "_tasks", "episodes_restarted")
 
     def __init__(self, config: Config, number: int) -> None:
         super().__init__(config.fast_path)
@@ -58,31 +58,15 @@ class ControlWorker(ActingCopy):
         for task in self._tasks:
             task.task.close()
 
-    def state_dict(self) -> dict[str, Any]:
-        first, *others = (task.record() for task in self._tasks)
-        return {
-            "explorer": self._explorer.state_dict(),
-            "seeds": self._seeds.bit_generator.state,
-            "episode": first,
-            "other_episodes": others,
-            "episodes_restarted": self.episodes_restarted,
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._explorer.load_state_dict(state["explorer"])
-        self._seeds.bit_generator.state = state["seeds"]
-        records = [state["episode"], *state.get("other_episodes", [])]
-        lost = sum(not task.restore(record) for task, record in zip(self._tasks, records, strict=True))
-        self.episodes_restarted = state["episodes_restarted"] + lost
-        if lost:
+    def _loaded(self) -> None:
+        if lost := sum(task.is_lost for task in self._tasks):
+            self.episodes_restarted += lost
             notify(
                 "the environment cannot be restored, so its episode restarts; the run will differ from an unbroken one"
             )
 
 
-class ControlSetup:
-    policy_name = policy_file.FILE_NAME
-
+class ControlSetup(Setup):
     def __init__(self, config: Config) -> None:
         assert isinstance(config.algo, ControlConfig)
         self._config = config

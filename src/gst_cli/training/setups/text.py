@@ -20,18 +20,18 @@ from gst_cli.tasks import arithmetic
 from gst_cli.tasks.arithmetic import Problem
 from gst_cli.training.progress import Progress
 from gst_cli.training.scoring import Scores
-from gst_cli.training.setups.base import acting_dtype
-from gst_cli.training.workers.local import Workers
+from gst_cli.training.setups.base import Setup, acting_dtype
+from gst_cli.training.workers.local import Worker, Workers
 from gst_cli.training.workers.remote import RayWorkers
 
 FORMAT_VERSION = 1
 _EVALUATION_BATCH = 64
 
 
-class TextWorker:
+class TextWorker(Worker):
     """Holds the published values, and computes with them in fp32."""
 
-    episodes_restarted = 0
+    saved = ("_problems", "_sampling")
 
     def __init__(self, number: int, model: Any, tokenizer: Any, config: GRPOConfig, seed: int) -> None:
         self.actor = model
@@ -59,18 +59,6 @@ class TextWorker:
         samples = self.attempt([problem for problem in problems for _ in range(group)], self._sampling)
         return [samples._replace(rewards=samples.rewards.reshape(-1, group))]
 
-    def abandon_episodes(self) -> None:
-        """Each lasts one step."""
-
-    def close(self) -> None:
-        """Nothing is open."""
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"problems": self._problems.bit_generator.state, "sampling": self._sampling.bit_generator.state}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._problems.bit_generator.state, self._sampling.bit_generator.state = state["problems"], state["sampling"]
-
 
 def _load_worker(config: Config, number: int) -> TextWorker:
     """In a process of its own."""
@@ -81,9 +69,8 @@ def _load_worker(config: Config, number: int) -> TextWorker:
     )
 
 
-class TextSetup:
+class TextSetup(Setup):
     policy_name = "policy.safetensors"
-    is_open_ended = False
 
     def __init__(self, config: Config) -> None:
         algo = config.algo
@@ -94,7 +81,7 @@ class TextSetup:
         if algo.dither and acting_dtype(config.sync) == torch.bfloat16:
             language.dither(master, seeding.generator(config.seed, Source.INITIALISATION))
         here = config.workers if config.runtime == "local" else 1
-        models = [master if config.sync.mode == "none" else copy.deepcopy(master) for _ in range(here)]
+        models = [copy.deepcopy(master) if config.sync.sends else master for _ in range(here)]
         self._members = [TextWorker(number, model, tokenizer, algo, config.seed) for number, model in enumerate(models)]
         self.workers = Workers(self._members, Samples)
         if config.runtime == "ray":
@@ -110,6 +97,3 @@ class TextSetup:
         dtype, parameters = acting_dtype(self._config.sync), self._members[0].actor.named_parameters()
         weights = {name: parameter.detach().to("cpu", dtype).contiguous() for name, parameter in parameters}
         return safetensors.torch.save(weights, {"format_version": str(FORMAT_VERSION)})
-
-    def close(self) -> None:
-        """Nothing is open."""

@@ -1,34 +1,40 @@
 """The acting workers, which act in rounds and hand their experience to the learner one piece at a time."""
 
+import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from torch import Tensor
 
 from gst_cli.algos.base import Experience
 from gst_cli.base.state import Stateful
 from gst_cli.policy.actor import Actor, Architecture
-from gst_cli.sync.simulation import Simulation
+from gst_cli.sync.protocol import Receiver
 
 
-class Worker(Stateful, Protocol):
+class Worker(Stateful, abc.ABC):
     actor: Any  # the learner's own under sync=none; otherwise a copy that only `adopt` changes
-    episodes_restarted: int
+    episodes_restarted = 0
 
+    @abc.abstractmethod
     def adopt(self, weights: Mapping[str, Tensor], description: bytes) -> None:
         """Act on these weights from now on."""
 
     def collect(self) -> Sequence[Experience]:
-        """One step in each of its environments."""
+        """One step in each of its environments, of which a copy that is only evaluated has none."""
+        return ()
 
-    def close(self) -> None: ...
+    def abandon_episodes(self) -> None:
+        """Begin new ones at the next step."""
+
+    def close(self) -> None:
+        """Of its environments."""
 
 
-class ActingCopy:
-    """A worker's part that holds an `Actor`."""
+class ActingCopy(Worker):
+    """A worker that holds an `Actor`."""
 
     actor: Actor
-    episodes_restarted = 0
 
     def __init__(self, fast_path: bool) -> None:
         self._fast_path = fast_path
@@ -40,34 +46,28 @@ class ActingCopy:
             self._built_from = description
         self.actor.load_weights(weights)
 
-    def abandon_episodes(self) -> None:
-        """It has none of its own."""
 
-    def close(self) -> None:
-        """Nothing is open."""
-
-
-class Workers:
+class Workers(Stateful):
     """In a round each worker acts once in each of its environments, on the weights that it held at the start."""
+
+    saved = ("members", "waiting", "experience_bytes")
 
     def __init__(self, members: Sequence[Worker], rebuild: Callable[..., Experience]) -> None:
         """`rebuild` makes a piece of experience from its fields."""
         self.members = members
+        self.receivers: Sequence[Receiver] = [Receiver() for _ in members]  # the far end of each one's link
         self.experience_bytes = 0
         self._rebuild = rebuild
-        self._waiting: list[Any] = []
+        self._round: list[Any] = []
 
     def collect(self) -> Experience:
-        if not self._waiting:
-            self._waiting = self._act()
-        self.experience_bytes += self._waiting[0].nbytes
-        return self._waiting.pop(0)
+        if not self._round:
+            self._round = self._act()
+        self.experience_bytes += self._round[0].nbytes
+        return self._round.pop(0)
 
     def _act(self) -> list[Experience]:
         return [piece for worker in self.members for piece in worker.collect()]
-
-    def listen_to(self, simulation: Simulation) -> None:
-        """Workers in this process are handed their weights, and need not see the messages."""
 
     def versions_acted_on(self, held: Sequence[int]) -> Sequence[int]:
         """Behind the experience that is being learnt from, given those that the workers hold."""
@@ -83,15 +83,11 @@ class Workers:
     def metrics(self) -> dict[str, float]:
         return {"experience_bytes": self.experience_bytes}
 
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "members": [worker.state_dict() for worker in self.members],
-            "waiting": [experience._asdict() for experience in self._waiting],
-            "experience_bytes": self.experience_bytes,
-        }
+    @property
+    def waiting(self) -> list[dict[str, Any]]:
+        """The rest of the round, by its fields."""
+        return [experience._asdict() for experience in self._round]
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for worker, saved in zip(self.members, state["members"], strict=True):
-            worker.load_state_dict(saved)
-        self._waiting = [self._rebuild(**fields) for fields in state["waiting"]]
-        self.experience_bytes = state["experience_bytes"]
+    @waiting.setter
+    def waiting(self, rest: list[dict[str, Any]]) -> None:
+        self._round = [self._rebuild(**fields) for fields in rest]

@@ -16,7 +16,6 @@ from gst_cli.base import cluster, machine
 from gst_cli.base.errors import InputError, RunError, notify
 from gst_cli.config.schema import Config
 from gst_cli.sync.protocol import NO_VERSION, Receiver
-from gst_cli.sync.simulation import Simulation
 from gst_cli.training.workers.local import Worker, Workers
 
 Build = Callable[[Config, int], Worker]
@@ -29,8 +28,6 @@ _MAX_RESTARTS = 3  # in a row, with no answer between them
 
 class _Host:
     """Runs in the actor."""
-
-    _worker: Any  # a Worker that can also `abandon_episodes`
 
     def start(self, build: Build, config: Config, number: int, folder: str, search_path: list[str]) -> int:
         with contextlib.suppress(OSError):  # another node need not have the learner's folders
@@ -69,18 +66,29 @@ def _same(first: Sequence[Any], second: Sequence[Any]) -> bool:
     return all(all(map(np.array_equal, *pair)) for pair in zip(first, second, strict=True))
 
 
-class RemoteWorker:
+class _Relay(Receiver):
+    """The learner's record of what has reached a worker. It keeps each whole message for the worker's next round."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.outbox: list[bytes] = []
+
+    def receive(self, update: bytes) -> bytes:
+        acknowledgement = super().receive(update)
+        self.outbox.append(update)
+        return acknowledgement
+
+
+class RemoteWorker(Worker):
     """Stands for an actor. If that dies, a new one takes up its last saved state and repeats the rounds since.
 
     The journal holds the messages of each of those rounds, and begins with an anchor.
     """
 
-    receiver: Receiver  # the learner's record of what has reached this worker
-
     def __init__(self, ray: Any, build: Build, config: Config, number: int, rebuild: Any, copy: Any) -> None:
         """`copy` takes the same weights in this process, for evaluation; it may be None."""
         self.episodes_restarted = self.restarts = 0
-        self.outbox: list[bytes] = []
+        self.receiver = _Relay()
         self.acted_on = NO_VERSION
         self._ray, self._number, self._rebuild, self._copy = ray, number, rebuild, copy
         self._start_arguments = build, config, number, str(Path.cwd()), sys.path
@@ -118,7 +126,7 @@ class RemoteWorker:
         while len(self._asked) + len(self._answered) < rounds:
             if len(self._journal) >= _JOURNAL_ROUNDS + rounds or self._journal_bytes > _JOURNAL_BYTES:
                 self._save()
-            updates, self.outbox = self.outbox if self._has_weights else self.receiver.catch_up(), []
+            updates, self.receiver.outbox = self.receiver.outbox if self._has_weights else self.receiver.catch_up(), []
             self._journal_bytes += sum(map(len, updates)) if self._journal else 0
             self._journal.append(updates if self._journal or not self._has_weights else self.receiver.catch_up())
             self._asked.append(_Round(self.receiver.version, self._host.collect.remote(updates)))
@@ -209,13 +217,9 @@ class RayWorkers(Workers):
             super().__init__(
                 [RemoteWorker(ray, build, config, n, rebuild, None if n else copy) for n in numbers], rebuild
             )
+            self.receivers = [member.receiver for member in self.members]
             notify(f"the workers are Ray actors, in the processes {[member.process_id() for member in self.members]}")
             self._connection = stack.pop_all()
-
-    def listen_to(self, simulation: Simulation) -> None:
-        for member, receiver in zip(self.members, simulation.receivers, strict=True):
-            member.receiver = receiver
-        simulation.on_arrival = lambda number, update: self.members[number].outbox.append(update)
 
     def versions_acted_on(self, held: Sequence[int]) -> Sequence[int]:
         return [member.acted_on for member in self.members] if self._ahead else held
