@@ -20,7 +20,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from gst_cli.base.signals import StopRequest
 from gst_cli.cli import resume as resume_command
-from gst_cli.config import compose
+from gst_cli.config import checks, compose
 from gst_cli.nets import catalogue
 from gst_cli.nets.network import Network
 from gst_cli.training import loop, run
@@ -100,7 +100,7 @@ def advance(trial, steps, *extra_callbacks):
 
 def train(folder, *words):
     folder.mkdir(parents=True, exist_ok=True)
-    run.train(compose.load(*small(*words)), folder, StopRequest())
+    run.train(checks.check_feasible(compose.load(*small(*words))), folder, StopRequest())
     return summary(folder)
 
 

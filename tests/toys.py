@@ -106,6 +106,48 @@ class Lamps(gymnasium.Env):
         return self.reset()[0], reward, False, False, {}
 
 
+class Signpost(Lamps):
+    """Beside two images, of which the second is lit, a number says whether to name the lit half, or to pass."""
+
+    action_space = spaces.Discrete(3)
+    observation_space = spaces.Dict(
+        {
+            "blank": spaces.Box(0, 255, (1, 36, 36), np.uint8),
+            "hint": spaces.Box(500, 600),
+            "lamps": Lamps.observation_space,
+        }
+    )
+
+    def reset(self, *, seed=None, options=None):
+        image, _ = super().reset(seed=seed)
+        passes = self.np_random.random() < 0.3
+        self.lit = 2 if passes else self.lit
+        return {
+            "blank": np.zeros((1, 36, 36), np.uint8),
+            "hint": np.float32([500 + 100 * passes]),
+            "lamps": image,
+        }, {}
+
+
+class Sign(gymnasium.Env):
+    """Shows offset + scale·x, for x from −1 to 1. Naming the sign of x pays 1."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, offset=0.0, scale=1.0, dtype="float64"):
+        self.offset, self.scale = offset, scale
+        self.observation_space = spaces.Box(-(2**60), 2**60, (2,), np.dtype(dtype))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-1, 1)
+        return np.array([self.offset + self.scale * self.x, 1], self.observation_space.dtype), {}
+
+    def step(self, action):
+        reward = float(action == (self.x > 0))
+        return self.reset()[0], reward, False, False, {}
+
+
 class Dimmers(Lamps):
     action_space = spaces.Box(0, 1, (1,), np.float32)
 
@@ -134,6 +176,6 @@ class Odd(Constant):
 
 
 gymnasium.register("Odd-v0", Odd, disable_env_checker=True)
-for task in (Counter, Constant, Nested, Drifting, Fragile, Doors, Lamps, Dimmers, Switches, Unbounded):
+for task in (Counter, Constant, Nested, Drifting, Fragile, Doors, Lamps, Signpost, Sign, Dimmers, Switches, Unbounded):
     gymnasium.register(f"{task.__name__}-v0", task, max_episode_steps=5, disable_env_checker=True)
 gymnasium.register("Endless-v0", Counter, disable_env_checker=True)

@@ -9,3 +9,4 @@ algo:
   epochs: 4
   clip: 0.1
   learning_rate: 2.5e-4
+  anneal_steps: 10_000_000

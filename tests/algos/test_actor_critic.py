@@ -99,8 +99,11 @@ def test_a2c_matches_autograd_with_tensorflows_rmsprop(task, fast_path):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_ppo_matches_autograd(task):
-    learner, reference, steps, actions, behaviour = stale_rollout("ppo", task, "algo.learning_rate=1e-3")
+@pytest.mark.parametrize("annealing", [(), ("algo.anneal_steps=96", "algo.learning_rate=4e-3", "algo.clip=0.8")])
+def test_ppo_matches_autograd(task, annealing):
+    """After three of four rollouts, a quarter of the rate and the clip is left."""
+    learner, reference, steps, actions, behaviour = stale_rollout("ppo", task, "algo.learning_rate=1e-3", *annealing)
+    learner.policy_updates = 3
     advantages, targets = reference.advantages(steps, torch.ones(24))
     adam, order = torch.optim.Adam(reference.parameters, 1e-3, eps=1e-5), seeding.generator(0, seeding.Source.REPLAY)
     expected = []

@@ -1,4 +1,5 @@
 import copy
+import time
 
 import numpy as np
 import pytest
@@ -108,6 +109,13 @@ def test_worker_converts_in_the_same_step_as_the_learner():
 def test_logged_return_is_the_episodes_sum(tmp_path):
     result = train(tmp_path, *toy("Constant"))
     assert (result["final_return"], result["episodes"], rows(tmp_path)[-1]["episode_return"]) == (5, 80, "5.0")
+
+
+def test_compilation_is_not_on_the_clock(tmp_path, monkeypatch):
+    skipped, clock = [], time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(skipped))
+    monkeypatch.setattr("gst_cli.nets.warmup.compile_kernels", lambda _: skipped.append(1e6))
+    assert 0 < train(tmp_path, "steps=20")["wall_seconds"] < 1e6 == sum(skipped)
 
 
 def test_evaluation_of_an_endless_task_ends(tmp_path):

@@ -2,15 +2,19 @@
 
 import json
 
+import gymnasium
 import numpy as np
 import pytest
+import safetensors.torch
 
+import toys
 from gst_cli import load_policy
 from gst_cli.base.errors import InputError, RunError
 from gst_cli.base.spaces import Spaces
 from gst_cli.cli import evaluate
 from gst_cli.compress.schedules import RewardSchedule, Score
 from gst_cli.config import checks, compose
+from gst_cli.runs.checkpoint import documents
 from gst_cli.training import scoring
 from harness import TESTS, advance, experiment, outcome, resume, small, toy, train
 
@@ -55,6 +59,49 @@ def test_loaded_policy_refuses_an_observation_that_is_not_finite(fixture):
 def test_bounds_that_stand_for_none_are_refused(bound):
     with pytest.raises(InputError, match="needs bounded actions"):
         checks.check_feasible(compose.load(*small(*ODD, f"+env.kwargs.bound={bound}")))
+
+
+_QUICK_PPO = "algo=ppo", "algo.envs=4", "algo.batch_size=32", "algo.learning_rate=3e-3", "algo.gamma=0", "gst=dense"
+
+
+@pytest.mark.parametrize(
+    ("offset", "scale", "dtype"), [(1.7e9, 1, "float64"), (48.85, 2e-5, "float64"), (1e12, 100, "int64")]
+)
+def test_small_changes_of_a_large_number_are_learnt_from_and_reach_a_loaded_policy(
+    tmp_path, capsys, offset, scale, dtype
+):
+    task = *toy("Sign"), f"+env.kwargs={{offset:{offset},scale:{scale},dtype:{dtype}}}", "eval.episodes=20"
+    train(tmp_path, *task, *_QUICK_PPO, "steps=640")
+    assert (result := resume(tmp_path, "steps=1280")["final_return"]) > 4.5  # of 5, where chance is 2.5
+    observations = np.array([[offset + scale * x, 1] for x in (-0.9, -0.3, 0.3, 0.9)], dtype)
+    assert load_policy(tmp_path)(observations).tolist() == [0, 0, 1, 1]
+    evaluate.main([f"path={tmp_path}"])
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["mean_return"] == result
+
+
+@pytest.mark.parametrize("env", ["humanoid", "ant", "hopper", "walker2d", "halfcheetah", "pendulum", "cartpole"])
+def test_built_in_tasks_get_no_offset(env):
+    assert checks.check_feasible(compose.load(f"env={env}")).env.offset == ()
+
+
+def test_images_within_a_nested_observation_get_encoders_and_its_numbers_a_normaliser(tmp_path):
+    result = train(tmp_path, *toy("Signpost"), *_QUICK_PPO, "algo.learning_rate=1e-3", "steps=960", "eval.episodes=10")
+    assert result["final_return"] > 4.5  # of 5; the image alone and the number alone each give 3.5 at most
+    tensors = safetensors.torch.load_file(tmp_path / "policy.gst")
+    assert tensors["0.0.values"].numel() == 32 * 3 * 8 * 8
+    assert tensors["1.0.values"].numel() == 32 * 1 * 8 * 8
+    assert tensors["normalizer.mean"].tolist() == [pytest.approx(530, abs=10)]
+    task, policy = toys.Signpost(), load_policy(tmp_path)
+    for seed in range(4):
+        assert policy(gymnasium.spaces.flatten(task.observation_space, task.reset(seed=seed)[0])) == task.lit
+
+
+def test_run_that_is_older_than_the_encoders_goes_on_without(tmp_path):
+    train(tmp_path, *toy("Signpost"), "algo=ppo", "env.encode_images=false", "steps=24")
+    saved = documents.read(path := tmp_path / "checkpoint" / "config.json")
+    del saved["env"]["encode_images"], saved["env"]["offset"]
+    documents.write(path, saved)
+    assert resume(tmp_path, "steps=48")["steps"] == 48
 
 
 def test_widest_bounds_of_a_short_type_do_not_overflow():

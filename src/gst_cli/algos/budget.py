@@ -7,13 +7,18 @@ from gst_cli.base.errors import InputError
 from gst_cli.compress.plan import Plan
 from gst_cli.nets.description import Description
 
+_PROGRAM_BYTES = 600e6  # resident in the smallest run
+
 
 class Budget:
     def __init__(self) -> None:
-        self.limit, self.used = machine.memory_limit(), 0.0
+        self.limit = min(max(machine.memory_limit() - _PROGRAM_BYTES, 0), machine.room_under_ulimit())
+        self.used = 0.0
 
     def spend(self, size: float, setting: str, advice: str) -> None:
         self.used += size
+        if not self.limit:
+            raise InputError("this process's memory limit leaves no room for a run; raise it, or ask for more memory")
         if self.used > self.limit:
             sizes = f"needs {self.used / 1e9:,.1f} GB of memory, but there is {self.limit / 1e9:.1f} GB"
             raise InputError(f"{setting} {sizes}; {advice}")

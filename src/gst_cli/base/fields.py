@@ -21,6 +21,7 @@ def section(keys: type[Section]) -> type[Section]:
 class Effect(enum.IntEnum):
     """Of a key, or of all the keys of a section. Each level also has the consequences of those below it."""
 
+    RECORDED = -1  # not a key: the run finds it out at its start, and keeps it
     NONE = 0  # where the run's things are and how it is watched
     EXTENT = 1  # a report tells runs apart by it
     MEANS = 2  # a resume may not change it

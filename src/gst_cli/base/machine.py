@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import functools
 import gc
+import math
 import os
 import platform
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 import psutil
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_LATE_BYTES = 400e6  # mapped for the compiled kernels, the plots and a checkpoint
 _USUAL_THRESHOLD = gc.get_threshold()[0]
 
 
@@ -31,6 +33,21 @@ def memory_limit() -> int:
                 with contextlib.suppress(OSError, ValueError):
                     limits.append(int(Path(f"/sys/fs/cgroup/{controllers}/{folder}/{name}").read_text()))
     return min(limits)
+
+
+def room_under_ulimit() -> float:
+    """The address space that `ulimit -v` and `ulimit -d` leave for a run's arrays, once its libraries are loaded."""
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return math.inf
+    process, kinds = psutil.Process(), {"vms": psutil.RLIMIT_AS, "data": psutil.RLIMIT_DATA}
+    limits = {name: limit for name, kind in kinds.items() if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY}
+    if not limits:
+        return math.inf
+    try:
+        import torch  # noqa: F401 (its builds map from 0.5 to 5 GB)
+    except (ImportError, OSError, MemoryError):
+        return 0
+    return max(min(limit - getattr(process.memory_info(), name) for name, limit in limits.items()) - _LATE_BYTES, 0)
 
 
 def processor() -> str:

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,13 @@ def flaw(observation: np.ndarray, reward: float = 0.0) -> str | None:
     return f"observation{list(map(int, place))} is {observation[place]}"
 
 
+class Picture(NamedTuple):
+    """An image that lies within a flat observation."""
+
+    start: int
+    shape: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Spaces:
     """Networks and noise work on flat actions in [−1, 1], or on the number of a choice, counted from 0.
@@ -40,7 +48,9 @@ class Spaces:
     observation_shape: tuple[int, ...]
     low: np.ndarray
     high: np.ndarray
-    images: bool = False
+    images: bool = False  # whether the whole observation is one
+    pictures: tuple[Picture, ...] = ()
+    offset: np.ndarray | None = None  # of a flat observation
 
     @classmethod
     def of_choices(cls, observation_shape: tuple[int, ...], count: int, first: int, images: bool) -> "Spaces":
@@ -49,6 +59,14 @@ class Spaces:
     @functools.cached_property
     def discrete(self) -> bool:
         return self.low.dtype.kind == "i"
+
+    @property
+    def shows_images(self) -> bool:
+        return self.images or bool(self.pictures)
+
+    def centred(self, observations: np.ndarray) -> np.ndarray:
+        """[…, observation size], as the float32 that a network takes. That could not hold 1.7e9 + 0.5, but can 0.5."""
+        return (observations if self.offset is None else observations - self.offset).astype(np.float32)
 
     @property
     def observation_size(self) -> int:

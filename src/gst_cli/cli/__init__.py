@@ -121,6 +121,8 @@ def main() -> None:
         _dispatch(sys.argv[1:])
     except (InputError, RunError, OSError) as error:
         _fail(error)
+    except MemoryError as error:
+        _fail(RunError(f"out of memory: {error}"))
     except Interrupted as interruption:
         sys.exit(128 + interruption.signal)
     except KeyboardInterrupt:

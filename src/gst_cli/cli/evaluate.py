@@ -48,11 +48,12 @@ def _play(
         raise InputError("eval.sample=true needs a policy that samples, which TD3 does not train")
     asked = {"env_id": env_id, "seed": settings.seed, "eval_episodes": settings.eval.episodes}
     trial = policy.origin.model_copy(update=asked | {"eval_sample": settings.eval.sample})
-    with contextlib.closing(ControlTask(env_id, env_options)) as task:
+    offset = () if policy.spaces.offset is None else policy.spaces.offset.tolist()
+    with contextlib.closing(ControlTask(env_id, env_options, offset=offset)) as task:
         if (needs := task.spaces.describe()) != (has := policy.spaces.describe()):
             raise InputError(f"{env_id} has {needs}, but the policy is for {has}")
         if film:
-            with video.Recorder(task, env_id, env_options, film) as recorder:
+            with video.Recorder(task, film) as recorder:
                 play(policy.actor, recorder.task, trial.model_copy(update={"eval_episodes": 1}), recorder.capture)
         return play(policy.actor, task, trial), recorder.path if film else None
 

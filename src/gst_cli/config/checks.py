@@ -1,5 +1,6 @@
 """Turn plain values into a Config, refusing whatever cannot work before any work starts."""
 
+import contextlib
 import dataclasses
 import importlib.util
 from collections.abc import Iterator, Mapping
@@ -14,7 +15,7 @@ from gst_cli.algos.registry import ALGORITHMS
 from gst_cli.base import cluster, machine
 from gst_cli.base.errors import InputError, require
 from gst_cli.config import keys
-from gst_cli.config.schema import Config, EnvConfig
+from gst_cli.config.schema import Config, EnvConfig, NetworkConfig
 from gst_cli.kernels import structures
 from gst_cli.tasks import arithmetic, atari, control
 from gst_cli.tasks.images import data as images
@@ -114,12 +115,16 @@ def with_data(config: Config, data: images.ImageData | None = None) -> Config:
 
 
 def check_feasible(config: Config) -> Config:
-    """The checks that need the task and this machine. Gives the config `with_data`."""
+    """The checks that need the task and this machine. Gives the config with what the run records of its task."""
     algo, env = config.algo, config.env
     if isinstance(algo, GRPOConfig):
         algo.check_model(config.workers, Budget())
     elif isinstance(algo, ControlConfig):
-        algo.check_fit(control.try_out(env.id, env.options), config.context, Budget())
+        with contextlib.closing(env.make()) as task:
+            offset = control.try_out(task)
+        algo.check_fit(task.spaces, config.context, Budget())
+        if env.offset is None:
+            config = dataclasses.replace(config, env=dataclasses.replace(env, offset=offset))
     elif isinstance(algo, ActorConfig):
         data = images.ImageData(env.id, env.data_dir)
         data.check()
@@ -147,6 +152,8 @@ def notices(config: Config) -> Iterator[str]:
     if not gst.ties and config.algo.task_kind != "text":
         own = " and each network's own" * bool(gst.actor.block or gst.critic.block)
         yield f"gst={gst.method} ties no weights, so it ignores gst.block={gst.block}{own}"
+    if gst.critic != NetworkConfig() and config.algo.task_kind == "images":
+        yield "a classifier has no critic, so it ignores gst.critic"
     if gst.prune.regrow and not gst.prunes:
         yield f"gst={gst.method} prunes nothing, so it ignores gst.prune.regrow"
     if gst.method != "gst" and gst.s_shift < 1:

@@ -1,5 +1,6 @@
 """Compose the config as Hydra will, but before Hydra has written anything, and with errors that say what to do."""
 
+import contextlib
 import functools
 import secrets
 from collections.abc import Iterator, Sequence
@@ -20,8 +21,7 @@ from gst_cli.base.errors import InputError, require, suggest
 from gst_cli.base.files import home_path
 from gst_cli.config import checks, keys, loader, overrides
 from gst_cli.config.own_folder import CONF_DIR
-from gst_cli.config.schema import Config
-from gst_cli.tasks import control
+from gst_cli.config.schema import Config, EnvConfig
 
 HYDRA_VERSION = "1.3"
 _PLUGINS = {
@@ -103,7 +103,7 @@ class Composer:
             composed, self._ppo_needed[key] = self.compose(words), False
             if composed.hydra.runtime.choices.get("algo") == "td3":
                 env = checks.parse_task(_plain(composed)["env"])
-                self._ppo_needed[key] = not control.suits_td3(env.id, env.options)
+                self._ppo_needed[key] = _is_beyond_td3(env)
         return self._ppo_needed[key]
 
     def _grid(self, parsed: list[Override]) -> Iterator[Sequence[str]]:
@@ -190,6 +190,12 @@ class Composer:
 
     def listed(self, composed: DictConfig) -> list[Override]:
         return self.tidy([f"{key}={value}" for key, value in (composed.hydra.sweeper.get("params") or {}).items()])
+
+
+def _is_beyond_td3(env: EnvConfig) -> bool:
+    """It needs continuous actions, and has no convolutions."""
+    with contextlib.closing(env.make()) as task:
+        return task.spaces.discrete or task.spaces.shows_images
 
 
 def _check_recipe(composed: DictConfig) -> None:

@@ -46,8 +46,13 @@ def of(algorithm: type | None = None) -> dict[str, Key]:
     return _TABLES[algorithm]
 
 
+def defaults(algorithm: type | None) -> dict[str, Any]:
+    """Nested, of the keys that users may set."""
+    return updated({}, {name: key.default for name, key in of(algorithm).items() if key.effect != Effect.RECORDED})
+
+
 def known() -> set[str]:
-    return {key for algorithm in ALGORITHMS.values() for key in of(algorithm)}
+    return {key for algorithm in ALGORITHMS.values() for key in flatten(defaults(algorithm))}
 
 
 def unknown(key: str) -> InputError:

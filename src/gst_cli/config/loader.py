@@ -65,9 +65,8 @@ class Loader(ConfigLoaderImpl):
             moved = dict(zip(places, entries, strict=True))
             defaults = [moved.get(place, entry) for place, entry in enumerate(defaults)]
         from_files = super()._compose_config_from_defaults_list(defaults, repo)
-        declared = keys.of(registry.find(name) if (name := OmegaConf.select(from_files, "algo.name")) else None)
-        composed = OmegaConf.create(keys.updated({}, {name: key.default for name, key in declared.items()}))
-        return cast(DictConfig, OmegaConf.unsafe_merge(composed, from_files))
+        algorithm = registry.find(name) if (name := OmegaConf.select(from_files, "algo.name")) else None
+        return cast(DictConfig, OmegaConf.unsafe_merge(OmegaConf.create(keys.defaults(algorithm)), from_files))
 
     def load_configuration(self, config_name: str | None, *args: Any, **options: Any) -> DictConfig:
         composed = super().load_configuration(config_name, *args, **options)

@@ -29,6 +29,7 @@ from gst_cli.base.fields import (
 from gst_cli.compress.plan import Plan
 from gst_cli.kernels import structures
 from gst_cli.kernels.structures import BLOCK_SIZES, CONVERSIONS
+from gst_cli.tasks.control import ControlTask
 
 _LOSSY = ("topk", "layerwise", "threshold", "adaptive", "sign", "quantize")
 _IF_TIED, _IF_PRUNED = UsedIf("gst.method", ("gst", "circulant")), UsedIf("gst.method", ("gst", "iterative"))
@@ -91,11 +92,16 @@ class EnvConfig:
     kwargs: Annotated[dict[str, Any], AfterValidator(_plain)] = dataclasses.field(default_factory=dict)
     data_dir: Annotated[Annotated[str, AfterValidator(absolute)] | None, Effect.NONE] = None
     fingerprint: str | None = None  # of the images; a run records it
+    encode_images: Annotated[bool, Before(False)] = True
+    offset: Annotated[tuple[float, ...] | None, Effect.RECORDED, Before(())] = None  # of each observed number
 
     @property
     def options(self) -> dict[str, Any]:
         """The arguments for `gymnasium.make`."""
         return {"max_episode_steps": self.max_episode_steps, **self.kwargs}
+
+    def make(self) -> ControlTask:
+        return ControlTask(self.id, self.options, offset=self.offset or (), encode_images=self.encode_images)
 
 
 @section

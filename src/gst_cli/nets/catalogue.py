@@ -1,8 +1,9 @@
 """The networks that gst-run trains, as descriptions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from gst_cli.base.spaces import Picture
 from gst_cli.nets.description import (
     AveragePool,
     BatchNorm,
@@ -10,6 +11,7 @@ from gst_cli.nets.description import (
     Conv,
     Description,
     Dropout,
+    Encode,
     Flatten,
     Linear,
     MaxPool,
@@ -21,6 +23,7 @@ from gst_cli.nets.description import (
 )
 
 _RELU_GAIN = math.sqrt(2)
+_IMAGE_FEATURES = 256
 
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int) -> Description:
@@ -39,11 +42,20 @@ def residual(inputs: int, hidden: Sequence[int], outputs: int) -> Description:
     return Description((inputs,), (BatchNorm(), first, *blocks, RMSNorm(), Linear(outputs, gain=1.0)))
 
 
-def nature(image_shape: Sequence[int], hidden: Sequence[int], outputs: int) -> Description:
-    operations: list[Operation] = []
+def _nature_convolutions() -> Iterator[Conv | ReLU]:
     for channels, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
-        operations += [Conv(channels, kernel, stride, gain=_RELU_GAIN), ReLU()]
-    return Description(tuple(image_shape), (*operations, *_classifier(hidden, outputs)), Pixels())
+        yield from (Conv(channels, kernel, stride, gain=_RELU_GAIN), ReLU())
+
+
+def nature(image_shape: Sequence[int], hidden: Sequence[int], outputs: int) -> Description:
+    return Description(tuple(image_shape), (*_nature_convolutions(), *_classifier(hidden, outputs)), Pixels())
+
+
+def encoded(inputs: int, pictures: Sequence[Picture], hidden: Sequence[int], outputs: int) -> Description:
+    """An MLP on a vector, in which each image has given way to the features of a Nature CNN of its own."""
+    layers = *_nature_convolutions(), Flatten(), Linear(_IMAGE_FEATURES, gain=_RELU_GAIN), ReLU()
+    encoders = (Encode(start, (first, second, third), layers) for start, (first, second, third) in reversed(pictures))
+    return Description((inputs,), (*encoders, *_classifier(hidden, outputs)[1:]))
 
 
 def resnet32(image_shape: Sequence[int], hidden: Sequence[int], outputs: int) -> Description:
@@ -86,6 +98,8 @@ FOR_IMAGES = {"nature": nature, "resnet32": resnet32, "alexnet": alexnet}
 def name_of(network: Description) -> str:
     """Of the entry above that it is most like."""
     kinds = {type(operation) for operation in network.operations}
+    if network.encoders:
+        return "encoded"
     if network.pixels:
         return "resnet32" if Residual in kinds else "alexnet" if MaxPool in kinds else "nature"
     return "mlp" if kinds == {Linear} else "residual"

@@ -8,8 +8,10 @@ import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
 
+import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from gst_cli.base.spaces import image_axes
@@ -24,6 +26,10 @@ class _Operation:
     rank: int | None = None  # of the shapes that it takes, if it is particular
 
     def output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def inner_shape(self, shape: Shape) -> Shape:
+        """What its own operations take, if it has any."""
         return shape
 
 
@@ -155,11 +161,35 @@ class Residual(_Operation):
         return last.outputs
 
 
+@dataclass(frozen=True)
+class Encode(_Operation):
+    """Puts features in the place of an image that lies within a vector. Its pixels are scaled from 255 to 1."""
+
+    start: NonNegativeInt
+    image_shape: tuple[PositiveInt, PositiveInt, PositiveInt]  # as the task gives it
+    operations: Annotated[tuple["Plain", ...], Field(min_length=1, max_length=64)]
+    op: Literal["encode"] = "encode"
+    rank = 1
+
+    @property
+    def end(self) -> int:
+        return self.start + math.prod(self.image_shape)
+
+    def inner_shape(self, shape: Shape) -> Shape:
+        return tuple(self.image_shape[axis] for axis in image_axes(self.image_shape))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        *_, last = walk(self.operations, self.inner_shape(shape))
+        if self.end > shape[0] or len(last.outputs) != 1:
+            raise ValueError("an encoder must take an image from within its input, and give a vector")
+        return (self.start + last.outputs[0] + shape[0] - self.end,)
+
+
 Plain = Annotated[
     Linear | Conv | BatchNorm | ChannelNorm | RMSNorm | ReLU | Dropout | MaxPool | AveragePool | Flatten,
     Field(discriminator="op"),
 ]
-Operation = Annotated[Plain | Residual, Field(discriminator="op")]
+Operation = Annotated[Plain | Residual | Encode, Field(discriminator="op")]
 _HAVE_KERNELS = (Linear, BatchNorm, RMSNorm)
 
 
@@ -171,8 +201,9 @@ class Place(NamedTuple):
 
     @property
     def inner(self) -> Iterator["Place"]:
-        """A residual block's own operations."""
-        return walk(getattr(self.operation, "operations", ()), self.inputs, f"{self.name}.")
+        """The operations of a residual block or an encoder."""
+        operation = self.operation
+        return walk(getattr(operation, "operations", ()), operation.inner_shape(self.inputs), f"{self.name}.")
 
 
 def walk(operations: Iterable[Operation], shape: Shape, prefix: str = "") -> Iterator[Place]:
@@ -214,10 +245,29 @@ class Description:
             raise ValueError(f"the network takes colour images, not ones of shape {self.input_shape}")
         if not isinstance(places[-1].operation, Linear):
             raise ValueError("the network does not end in a linear layer")
-        if not self.pixels and not all(isinstance(leaf.operation, _HAVE_KERNELS) for leaf in self.leaves):
+        encoders = self.encoders
+        if encoders != self.operations[: len(encoders)] or any(b.end > a.start for a, b in pairwise(encoders)):
+            raise ValueError("the encoders must come first, from the last image to the first")
+        if not self.takes_images and not all(isinstance(leaf.operation, _HAVE_KERNELS) for leaf in self.leaves):
             raise ValueError("a network for vectors takes only linear layers, norms and residual blocks of those")
-        if self.pixels and any(isinstance(p.operation, Residual) and len(p.inputs) == 1 for p in places):
+        if self.takes_images and any(isinstance(p.operation, Residual) and len(p.inputs) == 1 for p in places):
             raise ValueError("a network for images takes residual blocks only before it is flattened")
+
+    @property
+    def encoders(self) -> tuple[Encode, ...]:
+        return tuple(operation for operation in self.operations if isinstance(operation, Encode))
+
+    @property
+    def takes_images(self) -> bool:
+        return bool(self.pixels or self.encoders)
+
+    @property
+    def vector_columns(self) -> np.ndarray:
+        """The places of the inputs that are not pixels."""
+        is_pixel = np.full(self.input_size, bool(self.pixels))
+        for encoder in self.encoders:
+            is_pixel[encoder.start : encoder.end] = True
+        return np.flatnonzero(~is_pixel)
 
     @property
     def places(self) -> Iterator[Place]:
@@ -226,7 +276,7 @@ class Description:
 
     @property
     def leaves(self) -> list[Place]:
-        """With each residual block opened."""
+        """With each residual block and encoder opened."""
         return [leaf for place in self.places for leaf in list(place.inner) or [place]]
 
     @property
@@ -261,7 +311,7 @@ class Description:
         left = iter(names)
 
         def renamed(operation: Operation) -> Operation:
-            if isinstance(operation, Residual):
+            if isinstance(operation, Residual | Encode):
                 return replace(operation, operations=tuple(map(renamed, operation.operations)))  # type: ignore[arg-type]
             return replace(operation, structure=next(left)) if isinstance(operation, Linear | Conv) else operation
 

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from gst_cli.base.spaces import image_axes
 from gst_cli.kernels.pixels import channels_last
+from gst_cli.nets import description
 from gst_cli.nets.description import Pixels, Shape
 
 
@@ -17,6 +18,18 @@ class Residual(nn.Sequential):
             extra = result.shape[1] - images.shape[1]
             images = functional.pad(images[:, :, ::2, ::2].movedim(1, -1), (0, extra)).movedim(-1, 1)
         return (result + images).relu_()
+
+
+class Encode(nn.Sequential):
+    def __init__(self, operation: description.Encode, *parts: nn.Module) -> None:
+        super().__init__(*parts)
+        self._operation = operation
+
+    def forward(self, rows: Tensor) -> Tensor:
+        shape, start, end = self._operation.image_shape, self._operation.start, self._operation.end
+        images = rows[:, start:end].reshape(-1, *shape).permute(0, *(axis + 1 for axis in image_axes(shape)))
+        features = super().forward(images.contiguous(memory_format=torch.channels_last) / 255)
+        return torch.cat((rows[:, :start], features, rows[:, end:]), dim=1)
 
 
 class Flatten(nn.Module):

@@ -101,7 +101,7 @@ class Network(nn.Sequential):
         if covered is not None:
             description = description.with_structures([(structure or DENSE).name for structure in covered])
         self._first_description, self._input_size = description, description.input_size
-        self.takes_images, self.fast_path = description.pixels is not None, fast_path
+        self.takes_images, self.fast_path = description.takes_images, fast_path
         self.noise = torch.Generator()  # for dropout
         masks = iter([structure is not None for structure in covered or [None] * len(description.layers)])
         # Plain lists beside the registered modules: going through those costs microseconds per call.
@@ -127,6 +127,8 @@ class Network(nn.Sequential):
             case ops.Residual():
                 inner = [self._build(each, masks, generator) for each in place.inner]
                 return images.Residual(*inner) if len(place.inputs) == 3 else parts.Residual(*inner)
+            case ops.Encode():
+                return images.Encode(operation, *(self._build(each, masks, generator) for each in place.inner))
             case ops.BatchNorm():
                 return parts.BatchNorm(features, operation.relu)
             case ops.ChannelNorm():

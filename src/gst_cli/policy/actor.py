@@ -84,6 +84,7 @@ class Actor(nn.Module):
         self.normalizer = normalizer
         self.head = head
         self.spread = spread
+        self.columns = body.description.vector_columns if body.takes_images else slice(None)  # that are normalised
         # Found once, since TD3 asks at every other step. A conversion replaces a parameter, so its owner is kept.
         names = [name for name, _ in body.named_parameters()]
         names += [name for name, _ in body.named_buffers() if is_statistic(name)]
@@ -93,7 +94,7 @@ class Actor(nn.Module):
     def blank(cls, architecture: Architecture, *, fast_path: bool = True) -> "Actor":
         """A copy that only acts, waiting for `load_weights`. It needs no masks: pruned values arrive as zeros."""
         body = Network(architecture.network, fast_path=fast_path, generator=torch.Generator())
-        normalizer = Normalizer(architecture.network.input_size) if architecture.normalized else None
+        normalizer = Normalizer(len(architecture.network.vector_columns)) if architecture.normalized else None
         spread = Spread(architecture.action_size) if architecture.head == "gaussian" else None
         return cls(body, normalizer, architecture.head, spread).requires_grad_(False)
 
@@ -102,7 +103,13 @@ class Actor(nn.Module):
         return _architecture(self.body.description, self.head, self.normalizer is not None)
 
     def normalize(self, observations: np.ndarray) -> np.ndarray:
-        return observations if self.normalizer is None else self.normalizer(observations)
+        if self.normalizer is None:
+            return observations
+        if not self.body.takes_images:
+            return self.normalizer(observations)
+        mixed = observations.astype(np.float32)
+        mixed[:, self.columns] = self.normalizer(mixed[:, self.columns])
+        return mixed
 
     def outputs(self, observations: np.ndarray) -> np.ndarray:
         """[batch, observation size] → [batch, outputs]."""

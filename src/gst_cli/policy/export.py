@@ -25,6 +25,8 @@ def plain_arrays(policy: Policy) -> dict[str, np.ndarray]:
         else:
             tensors[f"layers.{name}" if owner else name] = tensor
     arrays = {name: np.ascontiguousarray(tensor.numpy(), np.float32) for name, tensor in tensors.items()}
+    if policy.spaces.offset is not None:
+        arrays["observation_offset"] = policy.spaces.offset
     bounds = {"action_low": policy.spaces.low, "action_high": policy.spaces.high}
     dtype = np.int64 if policy.spaces.discrete else np.float32
     return arrays | {name: bound.ravel().astype(dtype) for name, bound in bounds.items()}

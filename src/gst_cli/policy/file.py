@@ -20,7 +20,7 @@ from gst_cli.policy import container, packing, version1
 from gst_cli.policy.actor import Actor, Architecture, is_statistic
 
 FILE_NAME = "policy.gst"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_ENTRIES = 1 << 28  # of the weight matrices, expanded, and of one observation's activations
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 
@@ -56,22 +56,23 @@ class Policy:
     def __call__(self, observation: npt.ArrayLike) -> np.ndarray:
         if isinstance(observation, Mapping):
             raise InputError("the policy takes an array; make one with gymnasium.spaces.flatten(space, observation)")
-        observation, shape = np.asarray(observation, np.float32), self.spaces.observation_shape
-        if problem := flaw(observation):
-            raise InputError(f"the policy takes finite numbers, but {problem}")
-        if observation.shape == shape:
-            return self.spaces.to_bounds(self.actor.act(observation.reshape(1, self._size))[0])
-        if observation.ndim == 0 or observation.shape[1:] != shape:
+        observation, shape = np.asarray(observation, float), self.spaces.observation_shape
+        if not (is_single := observation.shape == shape) and (observation.ndim == 0 or observation.shape[1:] != shape):
             raise InputError(f"the policy takes an observation of shape {shape} or a batch, got {observation.shape}")
-        rows = observation.reshape(len(observation), self._size)
+        rows = self.spaces.centred(observation.reshape(-1, self._size))
+        if problem := flaw(rows.reshape(observation.shape)):
+            raise InputError(f"the policy takes finite numbers, but {problem}")
         if not len(rows):
             return np.empty((0, *self.spaces.low.shape), self.spaces.low.dtype)
-        return self.spaces.to_bounds(self.actor.act(rows))
+        actions = self.actor.act(rows)
+        return self.spaces.to_bounds(actions[0] if is_single else actions)
 
 
 def encode(policy: Policy, dtype: torch.dtype) -> bytes:
     """`dtype` is the precision that the actor's weights were published in, so nothing is rounded here."""
     tensors = {"action_low": torch.tensor(policy.spaces.low), "action_high": torch.tensor(policy.spaces.high)}
+    if policy.spaces.offset is not None:
+        tensors["observation_offset"] = torch.tensor(policy.spaces.offset)
     for name, weight in policy.actor.weights().items():
         tensors[name] = weight.detach().to("cpu", torch.float32 if is_statistic(name) else dtype)
         if name.endswith(".values"):
@@ -133,7 +134,10 @@ def _spaces(tensors: dict[str, Tensor], description: _Description) -> Spaces:
         well_formed = torch.bfloat16 not in (low.dtype, high.dtype)
     if not well_formed or (low > high).any():
         raise ValueError("its action bounds are malformed")
-    spaces = Spaces(description.observation_shape, low.numpy(), high.numpy(), architecture.network.pixels is not None)
+    network, offset = architecture.network, None
+    if "observation_offset" in tensors:
+        offset = _floats(tensors, "observation_offset", (network.input_size,)).double().numpy()
+    spaces = Spaces(description.observation_shape, low.numpy(), high.numpy(), bool(network.pixels), offset=offset)
     if spaces.action_size != architecture.action_size or len(description.origin.classes) not in (0, spaces.action_size):
         raise ValueError("its network does not fit its observations and actions")
     return spaces

@@ -5,7 +5,7 @@ from typing import Any, assert_never
 import numpy as np
 
 from gst_cli import __version__
-from gst_cli.base.errors import require
+from gst_cli.base.errors import InputError, require
 from gst_cli.base.spaces import Spaces, image_axes
 from gst_cli.nets import description as ops
 from gst_cli.nets.description import NORM_EPSILON, Place
@@ -59,6 +59,8 @@ def _add_operation(chain: _Chain, place: Place) -> None:
             chain.add("Flatten")
         case ops.Residual():
             _add_residual(chain, place)
+        case ops.Encode():
+            raise InputError("a policy with image encoders cannot be exported")
         case ops.Dropout():
             pass
         case _:
@@ -93,6 +95,8 @@ def _add_residual(chain: _Chain, block: Place) -> None:
 
 def _add_body(chain: _Chain, policy: Policy) -> None:
     network = policy.actor.architecture.network
+    if policy.spaces.offset is not None:
+        raise InputError("a policy whose observations have an offset cannot be exported")
     if pixels := network.pixels:
         chain.add("Transpose", perm=[0, *(axis + 1 for axis in image_axes(network.input_shape))])
         for kind, values in (("Sub", pixels.mean), ("Div", pixels.deviation)):

@@ -37,7 +37,7 @@ def _key(name: str, settings: Settings) -> keys.Key:
 
 def may_change(config: Config) -> list[str]:
     """The keys that a run may change as it goes on."""
-    return [name for name, key in keys.of(type(config.algo)).items() if key.effect <= Effect.EXTENT]
+    return [name for name, key in keys.of(type(config.algo)).items() if key.effect in (Effect.NONE, Effect.EXTENT)]
 
 
 def matters(name: str, settings: Settings, least: Effect = Effect.EXTENT) -> bool:

@@ -35,7 +35,7 @@ def _require_unchanged(saved: Config, word: str, value: Any) -> None:
     key, has = _GROUP_KEYS.get(word, word), keys.flatten(dataclasses.asdict(saved))
     if key.startswith("hydra"):
         raise InputError(f"resume continues a run in place, and does not take {key}")
-    if key not in {*has, *keys.known()} and not key.startswith("env.kwargs."):
+    if key not in keys.known() and not (key in has and key.startswith("algo.")) and not key.startswith("env.kwargs."):
         raise keys.unknown(key)
     if word in _GROUP_KEYS:  # env=gym names no task by itself
         differs = (word, value) != ("env", "gym") and compose.value_set_by(f"{word}={value}", key) != has[key]

@@ -1,7 +1,9 @@
 """Gymnasium tasks, Atari and Football among them, as the workers see them."""
 
-import contextlib
+import dataclasses
+import math
 import sys
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -10,10 +12,12 @@ import numpy as np
 
 from gst_cli.base.errors import InputError
 from gst_cli.base.files import import_from_current_folder
-from gst_cli.base.spaces import Spaces, is_image
+from gst_cli.base.spaces import Picture, Spaces, is_image
 from gst_cli.tasks import atari, football, signals
 
 _NO_BOUND = 1e19  # tasks give the largest float where they mean none; from here on, a square overflows float32
+_FAR = 16  # a smaller number gets no offset
+_TRIED_EPISODES, _TRIED_STEPS = 2, 3
 
 
 class Outcome(NamedTuple):
@@ -53,6 +57,16 @@ def _make(env_id: str, options: dict[str, Any]) -> gymnasium.Env:
         raise InputError(f"env.id={env_id} cannot be made: {_reason(error, options)}") from error
 
 
+def _pictures(space: gymnasium.Space, start: int = 0) -> Iterator[Picture]:
+    """Where `gymnasium.spaces.flatten` puts the images of a nested observation."""
+    if isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
+        for member in space.spaces.values() if isinstance(space, gymnasium.spaces.Dict) else space.spaces:
+            if isinstance(member, gymnasium.spaces.Box) and is_image(member.shape, member.dtype):
+                yield Picture(start, member.shape)
+            yield from _pictures(member, start)
+            start += int(gymnasium.spaces.flatdim(member))
+
+
 def _spaces(env_id: str, env: gymnasium.Env) -> Spaces:
     actions, observations = env.action_space, env.observation_space
     if not observations.is_np_flattenable:
@@ -69,61 +83,86 @@ def _spaces(env_id: str, env: gymnasium.Env) -> Spaces:
     return Spaces(shape, actions.low, actions.high, images)
 
 
-def suits_td3(env_id: str, options: dict[str, Any]) -> bool:
-    """It needs continuous actions, and has no convolutions."""
-    with contextlib.closing(ControlTask(env_id, options)) as task:
-        return not (task.spaces.discrete or task.spaces.images)
-
-
 def task_bytes(env_id: str) -> int:
     """Roughly the memory that one copy of a task takes, where that is known to be much."""
     return 100_000_000 if football.is_scenario(env_id) else 2_000_000 * atari.is_game(env_id)
 
 
-def try_out(env_id: str, options: dict[str, Any]) -> Spaces:
-    """Make the task and take one step, since some bad arguments show only then."""
-    with contextlib.closing(ControlTask(env_id, options)) as task:
-        try:
-            task.reset(0)
-            task.step(np.array(0) if task.spaces.discrete else np.zeros(task.spaces.action_size, np.float32))
-        except Exception as error:
-            raise InputError(f"env.id={env_id} fails at its first step: {_reason(error, options)}") from error
-        return task.spaces
+def try_out(task: "ControlTask") -> tuple[float, ...]:
+    """Take a few steps, since some bad arguments show only then. Gives the observations' offset, if they need one.
+
+    A number needs one if it is large, and its changes would get fewer than half of a float32's 24 bits.
+    """
+    spaces, seen = task.spaces, []
+    action = spaces.to_bounds(np.array(0) if spaces.discrete else np.zeros(spaces.action_size, np.float32))
+    try:
+        for seed in range(1 if spaces.images else _TRIED_EPISODES):
+            seen.append(task.flat(task.env.reset(seed=seed)[0]))
+            for _ in range(_TRIED_STEPS):
+                observation, reward, terminated, truncated, _ = task.env.step(action)
+                seen.append(task.flat(observation))
+                np.asarray(reward, float).item()
+                if terminated or truncated:
+                    break
+    except Exception as error:
+        raise InputError(f"env.id={task.id} fails at its first steps: {_reason(error, task.options)}") from error
+    values = np.array(seen, float)
+    with np.errstate(all="ignore"):  # what is not finite is named at the step where training meets it
+        is_far = (abs(values[0]) >= _FAR) & (np.ptp(values, axis=0) < abs(values[0]) / 2**12) & (not spaces.images)
+    for start, shape in spaces.pictures:
+        is_far[start : start + math.prod(shape)] = False
+    return tuple(np.where(is_far, values[0], 0).tolist()) if is_far.any() else ()
 
 
 class ControlTask:
-    """Gives flat observations, as float32 or an image's bytes, and takes what `Spaces.to_bounds` does.
+    """Gives flat observations, as centred float32 or an image's bytes, and takes what `Spaces.to_bounds` does.
 
     It never resets by itself.
     """
 
-    def __init__(self, env_id: str, options: dict[str, Any]) -> None:
+    def __init__(
+        self, env_id: str, options: dict[str, Any], *, offset: Sequence[float] = (), encode_images: bool = True
+    ) -> None:
+        self.id, self.options = env_id, options
         self.env = _make(env_id, options)
         try:
-            self.spaces = _spaces(env_id, self.env)
+            spaces = _spaces(env_id, self.env)
+            if len(offset) not in (0, spaces.observation_size):
+                raise InputError(f"{env_id} has {spaces.describe()}, but the run's had {len(offset)} numbers")
         except InputError:
             self.env.close()
             raise
         self._observation_space = self.env.observation_space
-        self._dtype = np.uint8 if self.spaces.images else np.float32
+        pictures = tuple(_pictures(self._observation_space)) if encode_images else ()
+        self.spaces = dataclasses.replace(spaces, pictures=pictures, offset=np.array(offset) if len(offset) else None)
 
     @property
     def time_limit(self) -> int | None:
         return self.env.spec.max_episode_steps if self.env.spec else getattr(self.env, "max_episode_steps", None)
 
     def reset(self, seed: int) -> np.ndarray:
-        return self._flat(self.env.reset(seed=seed)[0])
+        return self._for_network(self.env.reset(seed=seed)[0])
 
     def step(self, unit_action: np.ndarray) -> Outcome:
         observation, reward, terminated, truncated, info = self.env.step(self.spaces.to_bounds(unit_action))
         score = np.asarray(reward, float).item()
         for_learner = float(info.get(signals.LEARNING_REWARD, score)), bool(info.get(signals.LIFE_LOST))
-        return Outcome(self._flat(observation), score, bool(terminated), bool(truncated), *for_learner)
+        return Outcome(self._for_network(observation), score, bool(terminated), bool(truncated), *for_learner)
+
+    def remade(self, **more: Any) -> "ControlTask":
+        """The same task, with more arguments."""
+        offset = () if self.spaces.offset is None else self.spaces.offset.tolist()
+        return ControlTask(self.id, self.options | more, offset=offset)
 
     def close(self) -> None:
         self.env.close()
 
-    def _flat(self, observation: Any) -> np.ndarray:
+    def flat(self, observation: Any) -> np.ndarray:
+        """In the task's own type. It is a copy, since some tasks reuse their array."""
         if not isinstance(self._observation_space, gymnasium.spaces.Box):
             observation = gymnasium.spaces.flatten(self._observation_space, observation)
-        return np.array(observation, self._dtype).ravel()  # a copy: some tasks reuse their array
+        return np.array(observation).ravel()
+
+    def _for_network(self, observation: Any) -> np.ndarray:
+        flat = self.flat(observation)
+        return flat.astype(np.uint8, copy=False) if self.spaces.images else self.spaces.centred(flat)

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -82,8 +82,8 @@ def _choose_opengl() -> None:
 class Recorder:
     """Makes a rendering twin of a task. The file appears at `path` when the recorder is left without an error."""
 
-    def __init__(self, like: ControlTask, env_id: str, options: dict[str, Any], target: Destination) -> None:
-        env = like.env.unwrapped
+    def __init__(self, like: ControlTask, target: Destination) -> None:
+        env, env_id = like.env.unwrapped, like.id
         if "rgb_array" not in env.metadata.get("render_modes", ()):
             raise InputError(f"{env_id} cannot be filmed: it has no rgb_array render mode")
         if isinstance(env, MujocoEnv):
@@ -93,7 +93,7 @@ class Recorder:
             os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
             os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
             require("pygame", f"filming {env_id}", package="pygame-ce")
-        self.task = ControlTask(env_id, options | {"render_mode": "rgb_array"})
+        self.task = like.remade(render_mode="rgb_array")
         if isinstance(twin := self.task.env.unwrapped, MujocoEnv) and twin.mujoco_renderer.camera_id == -1:
             # Gymnasium's own choice stands still, and a policy that moves soon leaves the picture.
             twin.mujoco_renderer.camera_id = mujoco.mj_name2id(twin.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")

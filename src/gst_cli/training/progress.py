@@ -93,6 +93,14 @@ class Progress(Stateful):
         finally:
             self._last_tick = time.perf_counter()
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For compilation, which only the first run on a machine pays, and so is not even in `wall_seconds`."""
+        seconds = self.wall_seconds
+        with self.off_the_clock():
+            yield
+        self.wall_seconds = seconds
+
     def _tick(self) -> None:
         now = time.perf_counter()
         if self.step > self._warmup_steps:

@@ -62,10 +62,11 @@ def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, 
     config, progress = experiment.config, experiment.progress
     folder.save_config(directory, config)
     display.show_layers(experiment.title, experiment.learner, directory)
-    with progress.off_the_clock():
+    with progress.paused():
         if config.fast_path and not stop():
             warmup.compile_kernels(experiment.learner.trainees.values())
         experiment.syncing.start()
+    with progress.off_the_clock():
         experiment.metrics.open(directory, progress)
         checkpointing.save()
     machine.collect_garbage_as_usual()

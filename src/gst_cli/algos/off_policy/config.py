@@ -82,7 +82,7 @@ class OffPolicyConfig(ControlConfig):
         algo, task, advice = f"algo={self.name}", context.env_id, "use algo=ppo or a2c"
         if spaces.discrete:
             raise InputError(f"{algo} needs continuous actions, but {task} has discrete ones; {advice}")
-        if spaces.images:
+        if spaces.shows_images:
             raise InputError(f"{algo} has no convolutions for the images that {task} shows; {advice}")
         actor, critic, copies = self.actor(spaces), self.critic(spaces), 5  # with a target, a gradient and two moments
         budget.spend_on_weights(critic, context.critic_plan, 2 * copies, self.hidden_sizes)

@@ -50,6 +50,8 @@ class OnPolicyConfig(ControlConfig):
     def network(self, spaces: Spaces, outputs: int) -> Description:
         if spaces.images:
             return catalogue.nature(spaces.observation_shape, self.hidden_sizes, outputs)
+        if spaces.pictures:
+            return catalogue.encoded(spaces.observation_size, spaces.pictures, self.hidden_sizes, outputs)
         return catalogue.mlp(spaces.observation_size, self.hidden_sizes, outputs)
 
     def notices(self, context: Context) -> Iterator[str]:
@@ -60,7 +62,9 @@ class OnPolicyConfig(ControlConfig):
 
     def check_fit(self, spaces: Spaces, context: Context, budget: Budget) -> None:
         actor, workers = self.network(spaces, spaces.action_size), context.workers
-        networks = [(actor, context.actor_plan), (self.network(spaces, 1), context.critic_plan)][: 2 - spaces.images]
+        networks = [(actor, context.actor_plan)]
+        if not spaces.shows_images:  # whose critic is one layer on the actor's features
+            networks.append((self.network(spaces, 1), context.critic_plan))
         for network, plan in networks:
             budget.spend_on_weights(network, plan, 4, self.hidden_sizes)
         budget.spend_on_workers(actor, context.actor_plan, workers, self.hidden_sizes)

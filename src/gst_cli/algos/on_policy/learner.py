@@ -80,15 +80,14 @@ class ActorCritic(ActorLearner):
         self, config: OnPolicyConfig, spaces: Spaces, context: Context, optimizer: Callable[[nn.Module], Optimizer]
     ) -> None:
         self._shared, seed, workers = config, context.seed, context.workers
-        kind = networks.Shared if spaces.images else networks.Separate
+        kind = networks.Shared if spaces.shows_images else networks.Separate
         initial = torch.Generator().manual_seed(seeding.for_weights(seed))
         self._networks = kind(config, spaces, context, initial)
         body = self._networks.actor
         for parameter in body.layers[-1].parameters():
             parameter.detach().mul_(_FIRST_POLICY_SCALE)
-        normalizer = (
-            Normalizer(spaces.observation_size) if config.normalize_observations and not spaces.images else None
-        )
+        numbers = len(body.description.vector_columns) * config.normalize_observations
+        normalizer = Normalizer(numbers) if numbers else None
         spread = None if spaces.discrete else Spread(spaces.action_size, config.initial_log_std)
         self.actor = Actor(body, normalizer, "categorical" if spaces.discrete else "gaussian", spread)
         trained = {"actor": body, "critic": self._networks.critic, **({"spread": spread} if spread else {})}
@@ -98,7 +97,7 @@ class ActorCritic(ActorLearner):
             for name, network in trained.items()
         }
         self.rollout = Rollout(config.rollout_steps, config.envs * workers, spaces)
-        self._moments = RunningMoments(spaces.observation_size if normalizer else 0)
+        self._moments = RunningMoments(numbers)
         self._scaler = RewardScaler(config.envs * workers, config.gamma)
         self._order = seeding.generator(seed, Source.REPLAY)
         self.policy_updates = 0
@@ -110,7 +109,7 @@ class ActorCritic(ActorLearner):
             return {}
         losses = self._learn(self.actor.normalize(rollout.observations))
         if self.actor.normalizer is not None:  # only now, so that the learner saw the observations as the workers did
-            self._moments.add_batch(rollout.observations)
+            self._moments.add_batch(rollout.observations[:, self.actor.columns])
             self._moments.write_to(self.actor.normalizer)
         rollout.clear()
         self.policy_updates += 1

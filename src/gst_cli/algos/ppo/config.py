@@ -3,7 +3,7 @@
 from gst_cli.algos.base import Learner
 from gst_cli.algos.config import Context
 from gst_cli.algos.on_policy.config import OnPolicyConfig
-from gst_cli.base.fields import Count, Rate, section
+from gst_cli.base.fields import Count, Rate, Whole, section
 from gst_cli.base.spaces import Spaces
 
 
@@ -12,6 +12,11 @@ class PPOConfig(OnPolicyConfig):
     batch_size: Count = 64
     epochs: Count = 10
     clip: Rate = 0.2
+    anneal_steps: Whole = 0
+
+    def share_left(self, step: int) -> float:
+        """Of the rate and the clip. It never reaches 0, so that a longer run still learns."""
+        return max(1 - step / self.anneal_steps, 0.01) if self.anneal_steps else 1.0
 
     def batch_rows(self, workers: int) -> int:
         return min(self.batch_size, self.steps_per_update(workers))

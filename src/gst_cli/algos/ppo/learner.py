@@ -41,19 +41,24 @@ class PPO(ActorCritic):
     def _learn(self, observations: np.ndarray) -> list[float]:
         config, values = self._config, self._values(observations)
         advantages = returns.gae(*self._td_errors(values), config.gamma, config.gae_lambda).ravel()
+        share = config.share_left(self.policy_updates * len(values))
+        for trainee in self.trainees.values():
+            trainee.optimizer.learning_rate = share * config.learning_rate
         targets, losses = values + advantages, []
         for _ in range(config.epochs):
             order = self._order.permutation(len(values))
             for rows in np.split(order, range(config.batch_size, len(order), config.batch_size)):
-                losses.append(self._step(rows, observations[rows], advantages[rows], targets[rows]))
+                losses.append(
+                    self._step(rows, observations[rows], advantages[rows], targets[rows], share * config.clip)
+                )
         return np.mean(losses, axis=0).tolist()
 
     def _step(
-        self, rows: np.ndarray, observations: np.ndarray, advantages: np.ndarray, targets: np.ndarray
+        self, rows: np.ndarray, observations: np.ndarray, advantages: np.ndarray, targets: np.ndarray, clip: float
     ) -> list[float]:
         trace, actions = self._trace(observations), self.rollout.actions[rows]
         log_ratios = trace.policy.log_prob(actions) - self.rollout.log_probs[rows]
-        objective, slopes = clipped_objective(log_ratios, standardized(advantages), self._config.clip)
+        objective, slopes = clipped_objective(log_ratios, standardized(advantages), clip)
         clipped = np.count_nonzero((slopes == 0) & (objective != 0)) / len(rows)
         return [-float(objective.sum()) / len(rows), *self._descend(trace, actions, slopes, targets), clipped]
 

@@ -9,7 +9,6 @@ from gst_cli.base.errors import notify
 from gst_cli.base.seeding import Source
 from gst_cli.config.schema import Config
 from gst_cli.policy import file as policy_file
-from gst_cli.tasks.control import ControlTask
 from gst_cli.tasks.recording import RecordedTask
 from gst_cli.training.progress import Progress
 from gst_cli.training.scoring import Scores, play
@@ -28,7 +27,7 @@ class ControlWorker(ActingCopy):
         assert isinstance(algo, ControlConfig)
         envs = algo.envs_per_worker
         self._first_stream = number * envs
-        self._tasks = [RecordedTask(ControlTask(config.env.id, config.env.options)) for _ in range(envs)]
+        self._tasks = [RecordedTask(config.env.make()) for _ in range(envs)]
         self._explorer = algo.explorer(self._tasks[0].task.spaces, config.context, number)
         self._seeds = seeding.generator(config.seed, Source.ENVIRONMENT, number)
 
@@ -70,7 +69,7 @@ class ControlSetup(Setup):
     def __init__(self, config: Config) -> None:
         assert isinstance(config.algo, ControlConfig)
         self._config = config
-        self._evaluation_task = ControlTask(config.env.id, config.env.options)
+        self._evaluation_task = config.env.make()
         self.spaces = self._evaluation_task.spaces
         self.is_open_ended = self._evaluation_task.time_limit is None
         self.learner = config.algo.learner(self.spaces, config.context)
