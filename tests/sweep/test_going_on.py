@@ -13,7 +13,7 @@ import yaml
 
 from gst_cli import cli
 from gst_cli.base import machine
-from gst_cli.base.errors import InputError, Interrupted
+from gst_cli.base.errors import InputError, Interrupted, RunError
 from gst_cli.base.signals import StopRequest
 from gst_cli.config import compose
 from gst_cli.runs import folder
@@ -22,7 +22,7 @@ from gst_cli.sweep import job, launchers
 # Signals its parent and itself, as Slurm signals every process, and takes a while to save.
 TRAINER = """
 import os, pathlib, sys, time
-from gst_cli.training.signals import StopRequest
+from gst_cli.base.signals import StopRequest
 with StopRequest() as stop:
     for process in (os.getppid(), os.getpid()):
         os.kill(process, int(sys.argv[2]))
@@ -32,17 +32,27 @@ sys.exit(128 + stop.signal)
 """
 
 
+# The listings are as Slurm 22.05 gives them, for job 7 after one earlier restart: id, state and restarts.
 @pytest.mark.parametrize(
-    ("number", "state", "is_requeued"),
-    [(signal.SIGUSR2, "RUNNING", True), (signal.SIGTERM, "RUNNING", True), (signal.SIGTERM, "COMPLETING", False)],
-    ids=["time limit", "pre-emption", "scancel"],
+    ("number", "listing", "ending", "is_requeued"),
+    [
+        pytest.param(signal.SIGUSR2, "7 RUNNING 1", SystemExit, True, id="time limit"),
+        pytest.param(signal.SIGTERM, "7 RUNNING 1", SystemExit, True, id="pre-emption with grace"),
+        pytest.param(signal.SIGTERM, "7 COMPLETING 2", SystemExit, False, id="requeued by Slurm"),
+        pytest.param(signal.SIGTERM, "7 COMPLETING 1", RunError, False, id="scancel"),
+        pytest.param(signal.SIGTERM, "8 RUNNING 2\n7 COMPLETING 1", RunError, False, id="scancel of an array's last"),
+    ],
 )
-def test_evicted_job_saves_and_only_then_is_requeued(tmp_path, monkeypatch, request, number, state, is_requeued):
+def test_evicted_job_saves_and_only_then_is_requeued(
+    tmp_path, monkeypatch, request, number, listing, ending, is_requeued
+):
+    """An exit leaves the sweep waiting for the job's next start, and an error is its result."""
     popen, requeued = subprocess.Popen, []
     trainer = [sys.executable, "-c", TRAINER, str(tmp_path), str(int(number))]
     monkeypatch.setattr(subprocess, "Popen", lambda _, **options: popen(trainer, **options))
-    monkeypatch.setattr(subprocess, "check_output", lambda *_, **__: f"{state}\n")
-    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.setattr(subprocess, "check_output", lambda *_, **__: f"{listing}\n")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
 
     def as_submitit(*_):
         requeued.append(folder.read_summary(tmp_path))
@@ -50,8 +60,8 @@ def test_evicted_job_saves_and_only_then_is_requeued(tmp_path, monkeypatch, requ
 
     previous = signal.signal(signal.SIGUSR2, as_submitit)
     request.addfinalizer(lambda: signal.signal(signal.SIGUSR2, previous))
-    evicted = job.Job(tmp_path, launchers.Launcher("slurm", is_here=False), os.getpid(), None, None, {})
-    with pytest.raises(SystemExit):
+    evicted = job.Job(tmp_path, launchers.Launcher("slurm", is_here=False), os.getpid(), None, None, {}, ())
+    with pytest.raises(ending):
         evicted._train(tmp_path, str(tmp_path), compose.load(), {})
     assert folder.read_summary(tmp_path) == {"status": "interrupted"}
     assert requeued == [{"status": "interrupted"}] * is_requeued

@@ -9,7 +9,7 @@ import loopback
 from gst_cli.base import machine
 from gst_cli.base.errors import InputError, RunError
 from gst_cli.config import compose
-from gst_cli.sweep import job, launchers
+from gst_cli.sweep import launchers
 from gst_cli.sweep.plan import Sweep
 from harness import (
     TESTS,
@@ -133,7 +133,7 @@ def test_jobs_save_and_end_when_their_sweep_is_killed(tmp_path):
     assert (survivors(family), summary(tmp_path / "0")["status"]) == ([], "interrupted")
     process.communicate()
     with pytest.raises(InputError, match="past steps=10"):
-        job.changes_to(tmp_path / "0", compose.load(*small("steps=10")))
+        resuming.changes_to(tmp_path / "0", compose.load(*small("steps=10")))
 
 
 def planned(*words):

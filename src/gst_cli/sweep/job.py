@@ -128,6 +128,7 @@ class Job:
         if child.returncode and not self._is_stopped():
             if eviction():
                 eviction.requeue()
+                raise RunError(STOPPED)
             with folder.lock(directory):
                 if folder.read_summary(directory) in ({}, before):
                     _record_failure(directory, child.returncode)

@@ -1,6 +1,7 @@
 """Under submitit: save before a time limit or a pre-emption, and only then go back into the queue."""
 
 import contextlib
+import enum
 import os
 import signal
 import subprocess
@@ -10,13 +11,25 @@ from collections.abc import Iterator
 _ASKING_SECONDS = 20
 
 
-def _slurm_is_ending_the_job() -> bool:
-    """scancel sends the same signal as a pre-emption's warning, but only a warned job still counts as running."""
-    with contextlib.suppress(KeyError, OSError, subprocess.SubprocessError):
-        question = ["squeue", "--noheader", "--format=%T", f"--jobs={os.environ['SLURM_JOB_ID']}"]
-        states = subprocess.check_output(question, text=True, timeout=_ASKING_SECONDS).split()
-        return bool(states) and "RUNNING" not in states
-    return False
+class _Fate(enum.Enum):
+    WARNED = enum.auto()
+    REQUEUED = enum.auto()
+    ENDED = enum.auto()
+
+
+def _ask_slurm() -> _Fate:
+    """What its SIGTERM meant. A warned job still counts as running, and a requeued one has had a restart counted."""
+    with contextlib.suppress(KeyError, ValueError, OSError, subprocess.SubprocessError):
+        own = os.environ["SLURM_JOB_ID"]
+        question = ["squeue", "--noheader", "--Format=JobID,State,RestartCnt", f"--jobs={own}"]
+        for line in subprocess.check_output(question, text=True, timeout=_ASKING_SECONDS).splitlines():
+            job, state, restarts = line.split()
+            if job != own:  # an array's last job has the id of the whole array, so the others are listed with it
+                continue
+            if state == "RUNNING":
+                return _Fate.WARNED
+            return _Fate.REQUEUED if int(restarts) > int(os.environ.get("SLURM_RESTART_COUNT", 0)) else _Fate.ENDED
+    return _Fate.WARNED
 
 
 class Eviction:
@@ -41,9 +54,15 @@ class Eviction:
                 signal.signal(number, handler)
 
     def requeue(self) -> None:
-        """Ends this process without a result, which submitit would take for the job's last word."""
-        if self._on_slurm and signal.SIGTERM in self._signals and _slurm_is_ending_the_job():
-            sys.exit(128 + signal.SIGTERM)  # Slurm requeues a pre-empted job itself, and a cancelled one must stay so
+        """Ends this process without a result, which submitit would take for the job's last word.
+
+        Returns only if Slurm has ended the job for good, as on scancel. Then the sweep needs that last word.
+        """
+        fate = _ask_slurm() if self._on_slurm and signal.SIGTERM in self._signals else _Fate.WARNED
+        if fate is _Fate.ENDED:
+            return
+        if fate is _Fate.REQUEUED:
+            sys.exit(128 + signal.SIGTERM)
         handler = signal.getsignal(_warning())
         assert callable(handler)
         handler(_warning(), None)
