@@ -156,7 +156,7 @@ def test_the_seed_reaches_the_engine():
 def test_a_new_process_replays_the_episode_and_leaves_no_trace(tmp_path):
     code = (
         "import logging, os, sys, zlib, gymnasium\n"
-        "from gst_cli.envs.football import Football\n"
+        "from gst_cli.tasks.football import Football\n"
         "assert 'gfootball' not in sys.modules\n"
         "tasks = set(gymnasium.registry)\n"
         "env = Football('academy_3_vs_1_with_keeper')\n"
