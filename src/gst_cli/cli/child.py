@@ -7,11 +7,14 @@ import threading
 from gst_cli import cli
 
 
-def _stop_when_told() -> None:
+def _stop_when_told(main_thread: int) -> None:
     os.read(0, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+    if hasattr(signal, "pthread_kill"):  # only the thread that gets a signal is woken from a system call
+        signal.pthread_kill(main_thread, signal.SIGTERM)
+    else:  # Windows, where os.kill would end the process without running its handler
+        signal.raise_signal(signal.SIGTERM)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_stop_when_told, daemon=True).start()
+    threading.Thread(target=_stop_when_told, args=(threading.get_ident(),), daemon=True).start()
     cli.main()
