@@ -101,7 +101,8 @@ def test_observations_and_rewards_match_the_plain_emulator(game, serves):
 
 
 def test_frames_agree_with_opencv():
-    cv2 = pytest.importorskip("cv2")
+    import cv2  # late, since only this test needs it
+
     env = Atari("ALE/Pong-v5")
     noise = np.random.default_rng(0).integers(256, size=(210, 160), dtype=np.uint8)
     env.ale = Rigged(env.ale, getScreenGrayscale=lambda out: np.copyto(out, noise))
@@ -196,7 +197,7 @@ def test_sticky_actions_change_the_game():
 def test_a_new_process_replays_the_game_quietly_and_with_few_imports():
     result = python(
         "import sys, zlib\n"
-        "from gst_cli.envs.atari import Atari, is_game\n"
+        "from gst_cli.tasks.atari import Atari, is_game\n"
         "assert not is_game('CartPole-v1') and not is_game('Ant-v4') and 'ale_py' not in sys.modules\n"
         "env = Atari('ALE/Qbert-v5')\n"
         "env.reset(seed=5)\n"
