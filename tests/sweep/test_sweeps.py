@@ -9,6 +9,7 @@ import loopback
 from gst_cli.base import machine
 from gst_cli.base.errors import InputError, RunError
 from gst_cli.config import compose
+from gst_cli.runs import resuming
 from gst_cli.sweep import launchers
 from gst_cli.sweep.plan import Sweep
 from harness import (
