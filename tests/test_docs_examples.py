@@ -1,9 +1,10 @@
-"""The code blocks of docs/extending.md, run as they stand."""
+"""The code blocks of docs/extending.md and CONTRIBUTING.md, run as they stand."""
 
 import inspect
 import json
 import re
 import shlex
+import shutil
 import sys
 
 import gymnasium
@@ -11,16 +12,21 @@ import pytest
 import torch
 
 from gst_cli.compress import GST
-from harness import TESTS, gst_run, rows, summary
-
-PAGE = (TESTS.parent / "docs" / "extending.md").read_text(encoding="utf-8")
-SECTIONS = dict(section.split("\n", 1) for section in PAGE.split("\n## ")[1:])
+from harness import TESTS, gst_run, outcome, resume, rows, summary
 
 
-def follow(title, folder, *shorter):
+def sections(name):
+    page = (TESTS.parent / name).read_text(encoding="utf-8")
+    return dict(section.split("\n", 1) for section in page.split("\n## ")[1:])
+
+
+SECTIONS = sections("docs/extending.md")
+
+
+def follow(title, folder, *shorter, page=SECTIONS):
     """Save each block whose lead-in names a file, run each command with `shorter` added, and run the other Python."""
     names = {}
-    for lead, language, code in re.findall(r"(.*?)```(\w+)\n(.*?)```", SECTIONS[title], re.DOTALL):
+    for lead, language, code in re.findall(r"(.*?)```(\w+)\n(.*?)```", page[title], re.DOTALL):
         if files := re.findall(r"`([\w/]+\.(?:py|yaml))`", lead):
             (folder / files[-1]).parent.mkdir(parents=True, exist_ok=True)
             (folder / files[-1]).write_text(code)
@@ -40,6 +46,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     yield tmp_path
     sys.modules.pop("homing", None)
+    sys.modules.pop("copycat", None)
     gymnasium.registry.pop("Homing-v0", None)
 
 
@@ -71,6 +78,18 @@ def test_own_model_learns_while_compressed_and_is_restored(folder, capsys):
     assert model[2].values.numel() == 64 * 64 // 2  # after the shift
     stored = 3 * 64 + 64 + 2 * 65 + 0.2 * 64 * 64 / 2
     assert capsys.readouterr().out == f"CR {1 - stored / (3 * 64 + 65 * 64 + 2 * 65):.0%}, sparsity 80%\n"
+
+
+def test_algorithm_from_outside_the_package_learns_compressed_and_resumes_exactly(folder):
+    follow("Adding an algorithm", folder, "checkpoint.every_steps=9000", page=sections("CONTRIBUTING.md"))
+    run = folder / "outputs" / "copycat"
+    unbroken, result = outcome(run), summary(run)
+    assert result["final_return"] > 100  # a random policy gets about 22
+    assert result["parameters_dense"] == 5 * 64 + 65 * 64 + 65 * 2
+    assert result["compression_avg"] > 0.65
+    shutil.rmtree(run / "checkpoint" / "step-000000010000")
+    resume(run)
+    assert outcome(run) == unbroken
 
 
 def test_tables_name_every_argument_and_member():

@@ -120,7 +120,7 @@ def test_standard_cubic_timetable_runs_from_20_to_80_percent():
         ("steps", "key=value"),
         ("steps=${nowhere}", "nowhere"),
         ("steps=???", "steps"),
-        ("~steps", "lacks steps"),
+        ("~env.id", "lacks env.id"),
         ("seed=0,1", "add -m"),
         ("algo.hidden_sizes=256", "[256,256]"),
         ("algo.hidden_sizes=[0]", "algo.hidden_sizes"),

@@ -3,7 +3,7 @@
 Nothing here or in an algorithm's own `config.py` imports PyTorch until a learner is asked for, so errors come quickly.
 """
 
-import abc
+import pkgutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -62,24 +62,26 @@ class AlgoConfig:
         return iter(())
 
 
-class ActorConfig(AlgoConfig, abc.ABC):
+class ActorConfig(AlgoConfig):
     """Of an algorithm whose policy is one of our own networks."""
+
+    learner_name: ClassVar[str]  # as `module:Class`
 
     def check_fit(self, spaces: Spaces, context: Context, budget: Budget) -> None:
         """Refuse spaces that it cannot train on, and spend the memory that it needs."""
 
-    @abc.abstractmethod
-    def learner(self, spaces: Spaces, context: Context) -> Learner: ...
+    def learner(self, spaces: Spaces, context: Context) -> Learner:
+        return pkgutil.resolve_name(self.learner_name)(self, spaces, context)
 
 
 class ControlConfig(ActorConfig):
-    """Of an algorithm for Gymnasium tasks."""
+    """Of an algorithm for Gymnasium tasks. Its learner's class names its `explorer`."""
 
-    task_kind: ClassVar[TaskKind] = "control"
+    task_kind = "control"
 
     @property
     def envs_per_worker(self) -> int:
         return 1
 
-    @abc.abstractmethod
-    def explorer(self, spaces: Spaces, context: Context, worker: int) -> Explorer: ...
+    def explorer(self, spaces: Spaces, context: Context, worker: int) -> Explorer:
+        return pkgutil.resolve_name(self.learner_name).explorer(self, spaces, context, worker)

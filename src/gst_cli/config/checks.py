@@ -15,7 +15,7 @@ from gst_cli.algos.registry import ALGORITHMS
 from gst_cli.base import cluster, machine
 from gst_cli.base.errors import InputError, require
 from gst_cli.config import keys
-from gst_cli.config.schema import Config, EnvConfig, NetworkConfig
+from gst_cli.config.schema import Config, NetworkConfig
 from gst_cli.kernels import structures
 from gst_cli.tasks import arithmetic, atari, control
 from gst_cli.tasks.images import data as images
@@ -25,20 +25,12 @@ Schema = TypeVar("Schema")
 _OWN_TASKS = {"text": "env=arithmetic", "images": "env=cifar10 or env=imagenet"}
 
 
-def validate(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
+def validate(schema: type[Schema], values: Mapping[str, Any], *within: str) -> Schema:
+    """`within` names the section that the values are of."""
     try:
         return TypeAdapter(schema).validate_python(values)
     except ValidationError as error:
-        raise _explain(error.errors()[0]) from None
-
-
-@dataclasses.dataclass
-class _Task:
-    env: EnvConfig
-
-
-def parse_task(values: Any) -> EnvConfig:
-    return validate(_Task, {"env": values}).env
+        raise _explain(error.errors()[0], within) from None
 
 
 def with_customs(values: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -71,8 +63,8 @@ def parse(values: Mapping[str, Any]) -> Config:
     return config
 
 
-def _explain(problem: Any) -> InputError:
-    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+def _explain(problem: Any, within: tuple[str, ...]) -> InputError:
+    key = ".".join(part for part in (*within, *problem["loc"]) if isinstance(part, str))
     if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
         return cause
     if problem["type"] == "unexpected_keyword_argument":

@@ -102,7 +102,7 @@ class Composer:
         if (key := tuple(words)) not in self._ppo_needed:
             composed, self._ppo_needed[key] = self.compose(words), False
             if composed.hydra.runtime.choices.get("algo") == "td3":
-                env = checks.parse_task(_plain(composed)["env"])
+                env = checks.validate(EnvConfig, _plain(composed)["env"], "env")
                 self._ppo_needed[key] = _is_beyond_td3(env)
         return self._ppo_needed[key]
 

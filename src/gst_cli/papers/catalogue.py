@@ -5,18 +5,17 @@ from pathlib import Path
 from typing import Annotated
 
 import yaml
-from pydantic import BeforeValidator, ConfigDict, TypeAdapter
-from pydantic.dataclasses import dataclass
+from pydantic import BeforeValidator, TypeAdapter
 
 from gst_cli.base.errors import InputError, suggest
+from gst_cli.base.fields import section
 from gst_cli.config.compose import CONF_DIR
 
 _FOLDER = CONF_DIR / "experiment"
-_STRICT = ConfigDict(extra="forbid")
 Words = Annotated[tuple[str, ...], BeforeValidator(str.split)]
 
 
-@dataclass(frozen=True, config=_STRICT)
+@section
 class Block:
     env: str
     settings: Words  # they win over an arm's
@@ -24,7 +23,7 @@ class Block:
     arms: Words = ()  # none stands for all
 
 
-@dataclass(frozen=True, config=_STRICT)
+@section
 class Experiment:
     name: str
     title: str

@@ -1,4 +1,4 @@
-"""What an experiment will cost, from the speeds in docs/benchmarks.md: one core of an AMD EPYC with AVX2."""
+"""What an experiment will cost, from round figures for one core of a server."""
 
 import re
 from pathlib import Path
@@ -11,16 +11,9 @@ from gst_cli.runs import folder
 from gst_cli.runs.checkpoint import documents
 
 _START_SECONDS = 8
-# Steps per second by env, dense and tied.
-_SPEEDS = {
-    "halfcheetah": (97, 222),
-    "humanoid": (51, 124),
-    "breakout": (417, 484),
-    "football": (335, 342),
-    "cifar10": (0.85, 0.87),
-    "imagenet": (0.11, 0.17),
-}
-_MODERN_SPEEDS = 34, 72  # on Humanoid; the smaller tasks are a little faster
+# Steps per second, dense and tied, of the modern recipe and else by env.
+_SPEEDS: dict[str, tuple[float, float]] = {"modern": (35, 70), "halfcheetah": (100, 200), "humanoid": (50, 120)}
+_SPEEDS |= {"breakout": (400, 500), "football": (350, 350), "cifar10": (0.9, 0.9), "imagenet": (0.1, 0.15)}
 _GRPO_SECONDS, _GRPO_PARAMETERS = 5, 135e6
 
 
@@ -28,7 +21,7 @@ def _step_seconds(env: str, config: Config) -> float:
     if isinstance(config.algo, GRPOConfig):
         size = re.search(r"(\d+(?:\.\d+)?)([MB])\b", config.algo.model)
         return _GRPO_SECONDS * (float(size[1]) * {"M": 1e6, "B": 1e9}[size[2]] / _GRPO_PARAMETERS if size else 1)
-    dense, tied = (1 / speed for speed in (_MODERN_SPEEDS if config.recipe == "modern" else _SPEEDS[env]))
+    dense, tied = (1 / speed for speed in _SPEEDS["modern" if config.recipe == "modern" else env])
     if not config.gst.ties:
         return dense
     return tied if config.gst.s_shift == 1 else (dense + tied) / 2
@@ -38,9 +31,8 @@ def _seconds(name: str, config: Config, sweep: Path) -> float:
     done = max(documents.saved_steps(sweep / name / folder.CHECKPOINT), default=0)
     if done >= config.steps:
         return 0
-    return _START_SECONDS + max(config.steps - max(done, config.warmup_steps), 0) * _step_seconds(
-        name.partition("/")[0], config
-    )
+    steps = max(config.steps - max(done, config.warmup_steps), 0)
+    return _START_SECONDS + steps * _step_seconds(name.partition("/")[0], config)
 
 
 def seconds(plan: Plan, sweep: Path) -> list[float]:

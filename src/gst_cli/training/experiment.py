@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from gst_cli.algos.config import TaskKind
 from gst_cli.base.state import Stateful
 from gst_cli.config.schema import Config
 from gst_cli.training.callbacks.compression import Compression
@@ -17,11 +16,7 @@ from gst_cli.training.setups.classifying import ClassifierSetup, TrainingAccurac
 from gst_cli.training.setups.control import ControlSetup
 from gst_cli.training.setups.text import TextSetup
 
-_SETUPS: dict[TaskKind, Callable[[Config], Setup]] = {
-    "control": ControlSetup,
-    "images": ClassifierSetup,
-    "text": TextSetup,
-}
+_SETUPS: dict[str, Callable[..., Setup]] = {"control": ControlSetup, "images": ClassifierSetup, "text": TextSetup}
 
 
 class Experiment:

@@ -1,11 +1,11 @@
 """GRPO's keys and facts."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from gst_cli.algos.budget import Budget
-from gst_cli.algos.config import AlgoConfig, TaskKind
+from gst_cli.algos.config import AlgoConfig
 from gst_cli.base.errors import InputError
 from gst_cli.base.fields import NUMBER, Amount, Count, Positive, Rate, absolute, section
 from gst_cli.base.files import home_path
@@ -18,7 +18,7 @@ def _absolute_if_folder(name: str) -> str:
 
 @section
 class GRPOConfig(AlgoConfig):
-    task_kind: ClassVar[TaskKind] = "text"
+    task_kind = "text"
 
     model: Annotated[str, Field(min_length=1), AfterValidator(_absolute_if_folder)] = (
         "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -1,11 +1,10 @@
 """The keys and facts that A2C and PPO share."""
 
 from collections.abc import Iterator
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from pydantic import Field
 
-from gst_cli.algos.base import Explorer
 from gst_cli.algos.budget import Budget
 from gst_cli.algos.config import Context, ControlConfig
 from gst_cli.algos.on_policy import rollout
@@ -18,7 +17,7 @@ from gst_cli.tasks import atari, control
 
 @section
 class OnPolicyConfig(ControlConfig):
-    is_stochastic: ClassVar[bool] = True
+    is_stochastic = True
 
     hidden_sizes: Widths = (256, 256)
     envs: Annotated[int, Field(ge=1, le=4096), NUMBER] = 8
@@ -75,8 +74,3 @@ class OnPolicyConfig(ControlConfig):
         budget.spend(3 * self.steps_per_update(workers) * rollout.row_bytes(spaces), setting, "choose fewer")
         for network, _ in networks:
             budget.spend_on_batch(network, self.batch_rows(workers), setting, "choose fewer")
-
-    def explorer(self, spaces: Spaces, context: Context, worker: int) -> Explorer:
-        from gst_cli.algos.on_policy.learner import Sampler
-
-        return Sampler(context.seed, worker)

@@ -10,7 +10,7 @@ from torch import nn
 
 from gst_cli.algos import returns
 from gst_cli.algos.base import Explorer, Losses, Transition
-from gst_cli.algos.config import Context
+from gst_cli.algos.config import AlgoConfig, Context
 from gst_cli.algos.distributions import Distribution, distribution
 from gst_cli.algos.learner import ActorLearner
 from gst_cli.algos.on_policy import networks
@@ -35,8 +35,8 @@ class Sampler(Explorer):
 
     saved = ("_generator",)
 
-    def __init__(self, seed: int, worker: int) -> None:
-        self._generator = seeding.generator(seed, Source.EXPLORATION, worker)
+    def __init__(self, config: AlgoConfig, spaces: Spaces, context: Context, worker: int) -> None:
+        self._generator = seeding.generator(context.seed, Source.EXPLORATION, worker)
 
     def act(self, actor: Actor, observations: np.ndarray) -> tuple[np.ndarray, list[float]]:
         policy = distribution(actor, actor.outputs(observations))
@@ -73,6 +73,7 @@ class Trace(NamedTuple):
 class ActorCritic(ActorLearner):
     """Learns from each full rollout. That is one policy update, however many steps the optimiser takes in it."""
 
+    explorer = Sampler
     loss_names: tuple[str, ...] = ("policy_loss", "value_loss", "entropy")
     saved = ("policy_updates", "_order", "trainees", "rollout", "_moments", "_scaler")
 
@@ -132,9 +133,8 @@ class ActorCritic(ActorLearner):
         rewards, ends = rollout.rewards, rollout.ends.reshape(shape)
         if self._shared.normalize_rewards:
             rewards = self._scaler(rewards.reshape(shape), ends).ravel()
-        return returns.td_errors(rewards, values, following, rollout.terminated, self._shared.gamma).reshape(
-            shape
-        ), ends
+        errors = returns.td_errors(rewards, values, following, rollout.terminated, self._shared.gamma)
+        return errors.reshape(shape), ends
 
     def _trace(self, observations: np.ndarray) -> Trace:
         outputs, values, pull_back = self._networks.trace(observations)

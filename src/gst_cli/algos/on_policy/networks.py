@@ -25,10 +25,8 @@ class Separate:
         return self.critic.infer(observations)[:, 0]
 
     def trace(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
-        (outputs, through_actor), (values, through_critic) = (
-            self.actor.trace(observations),
-            self.critic.trace(observations),
-        )
+        outputs, through_actor = self.actor.trace(observations)
+        values, through_critic = self.critic.trace(observations)
 
         def pull_back(by_outputs: np.ndarray, by_values: np.ndarray) -> tuple[Gradients, Gradients]:
             return through_actor.to_weights(by_outputs), through_critic.to_weights(by_values[:, None])

@@ -1,14 +1,13 @@
 """PPO's own keys."""
 
-from gst_cli.algos.base import Learner
-from gst_cli.algos.config import Context
 from gst_cli.algos.on_policy.config import OnPolicyConfig
 from gst_cli.base.fields import Count, Rate, Whole, section
-from gst_cli.base.spaces import Spaces
 
 
 @section
 class PPOConfig(OnPolicyConfig):
+    learner_name = "gst_cli.algos.ppo.learner:PPO"
+
     batch_size: Count = 64
     epochs: Count = 10
     clip: Rate = 0.2
@@ -20,8 +19,3 @@ class PPOConfig(OnPolicyConfig):
 
     def batch_rows(self, workers: int) -> int:
         return min(self.batch_size, self.steps_per_update(workers))
-
-    def learner(self, spaces: Spaces, context: Context) -> Learner:
-        from gst_cli.algos.ppo.learner import PPO
-
-        return PPO(self, spaces, context)

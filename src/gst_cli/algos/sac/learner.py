@@ -33,6 +33,7 @@ class Temperature(nn.Module):
 
 
 class SAC(OffPolicy):
+    explorer = SACExplorer
     loss_names = (*OffPolicy.loss_names, "entropy", "temperature")
 
     def __init__(self, config: SACConfig, spaces: Spaces, context: Context) -> None:

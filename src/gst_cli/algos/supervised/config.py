@@ -1,10 +1,9 @@
 """The classifier's keys and facts."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated
 
-from gst_cli.algos.base import Learner
 from gst_cli.algos.budget import Budget
-from gst_cli.algos.config import ActorConfig, Context, TaskKind
+from gst_cli.algos.config import ActorConfig, Context
 from gst_cli.base.errors import InputError
 from gst_cli.base.fields import Amount, Count, Counts, Fraction, Positive, one_of, section
 from gst_cli.base.spaces import Spaces
@@ -14,7 +13,8 @@ from gst_cli.nets.description import Description
 
 @section
 class SupervisedConfig(ActorConfig):
-    task_kind: ClassVar[TaskKind] = "images"
+    learner_name = "gst_cli.algos.supervised.learner:Supervised"
+    task_kind = "images"
 
     network: Annotated[str, one_of("resnet32", "alexnet")] = "resnet32"
     hidden_sizes: Counts = ()
@@ -44,8 +44,3 @@ class SupervisedConfig(ActorConfig):
         budget.spend_on_weights(network, context.actor_plan, 8, self.hidden_sizes)
         budget.spend_on_workers(network, context.actor_plan, context.workers, self.hidden_sizes)
         budget.spend_on_batch(network, self.batch_size, f"algo.batch_size={self.batch_size}", "choose a smaller batch")
-
-    def learner(self, spaces: Spaces, context: Context) -> Learner:
-        from gst_cli.algos.supervised.learner import Supervised
-
-        return Supervised(self, spaces, context)

@@ -4,16 +4,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gst_cli.algos.base import Explorer, Learner
 from gst_cli.algos.config import Context
 from gst_cli.algos.off_policy.config import OffPolicyConfig
 from gst_cli.base.errors import InputError
 from gst_cli.base.fields import NUMBER, Amount, Count, Positive, section
-from gst_cli.base.spaces import Spaces
 
 
 @section
 class TD3Config(OffPolicyConfig):
+    learner_name = "gst_cli.algos.td3.learner:TD3"
+
     exploration_noise: Amount = 0.1
     target_noise: Amount = 0.2
     target_noise_clip: Amount = 0.5
@@ -37,13 +37,3 @@ class TD3Config(OffPolicyConfig):
             raise InputError(
                 "algo.network=residual needs algo.target_actor=false: a target actor gathers no statistics"
             )
-
-    def learner(self, spaces: Spaces, context: Context) -> Learner:
-        from gst_cli.algos.td3.learner import TD3
-
-        return TD3(self, spaces, context)
-
-    def explorer(self, spaces: Spaces, context: Context, worker: int) -> Explorer:
-        from gst_cli.algos.td3.learner import TD3Explorer
-
-        return TD3Explorer(self, spaces, context, worker)

@@ -21,6 +21,8 @@ class TD3Explorer(NoisyExplorer):
 
 
 class TD3(OffPolicy):
+    explorer = TD3Explorer
+
     def __init__(self, config: TD3Config, spaces: Spaces, context: Context) -> None:
         super().__init__(
             config, spaces, context, head="tanh", target_actor=config.target_actor, judges=config.actor_critics
