@@ -66,7 +66,10 @@ def build(*, with_plots: bool) -> dict[Path, bytes]:
             readme = HEADLINE.sub(headline.replace("\\", r"\\"), readme)
     opening = [
         "# Results",
-        "`scripts/build_results.py` writes this page from the per-seed figures of the [experiments](experiments.md).",
+        "`scripts/build_results.py` writes this page from the per-seed figures of the [experiments](experiments.md). "
+        "An *arm* is one of the methods that a table compares, and `desk` is the budget that fits one computer; the "
+        "[glossary](glossary.md) has the other terms. Runs shared their machines, which differ, so for paired timings "
+        "read the [benchmarks](benchmarks.md).",
         "## The papers' claims",
         formats.markdown(verdicts),
         (ROOT / "results" / "note.md").read_text().strip(),

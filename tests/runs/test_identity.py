@@ -8,6 +8,7 @@ from gst_cli.base.errors import InputError
 from gst_cli.config import checks, compose
 from gst_cli.report import results
 from gst_cli.runs import folder, resuming
+from gst_cli.runs.checkpoint import documents
 from harness import gst_run, resume, shaded_images, small, summary, toy, train
 
 TIMED = "gst=iterative", "steps=150"
@@ -45,6 +46,22 @@ def test_other_images_make_another_run_and_the_same_in_a_new_place_do_not(tmp_pa
     shutil.copyfile(tmp_path / "first/train/a/0.png", tmp_path / "first/train/b/0.png")
     with pytest.raises(InputError, match="another job, of other images"):
         changes_to(*images["first"])
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_run_goes_on_with_changed_images_only_when_told_to(tmp_path, images, is_older, capsys):
+    train(run := tmp_path / "run", *images["first"])
+    if is_older:
+        saved = documents.read(path := run / "checkpoint/config.json")
+        del saved["env"]["fingerprint"]
+        documents.write(path, saved)
+    (tmp_path / "first/train/a/0.png").unlink()
+    with pytest.raises(InputError, match=r"env\.fingerprint=null"):
+        resume(run, "steps=2")
+    with pytest.raises(InputError, match="the run has ended"):
+        resume(run, "env.fingerprint=null")
+    assert resume(run, "steps=2", "env.fingerprint=null")["steps"] == 2
+    assert "will differ from an unbroken one" in capsys.readouterr().err
 
 
 def test_report_groups_classifiers_by_their_images(tmp_path, images):

@@ -98,10 +98,10 @@ def with_data(config: Config, data: images.ImageData | None = None) -> Config:
     if config.algo.task_kind != "images":
         return config
     found = (data or images.ImageData(env.id, env.data_dir)).fingerprint
-    if env.fingerprint not in (None, found):
+    if not found.startswith(env.fingerprint or ""):  # a version 2 checkpoint kept only its first part
         raise InputError(
             f"the images in {env.data_dir or 'the cache'} are not those of env.fingerprint={env.fingerprint}, which "
-            "the run began with; name those with env.data_dir, or start a new run"
+            "the run began with; name those with env.data_dir, or go on with these by env.fingerprint=null"
         )
     return dataclasses.replace(config, env=dataclasses.replace(env, fingerprint=found))
 

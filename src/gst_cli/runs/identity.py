@@ -80,7 +80,7 @@ def differences(first: Config, second: Config, least: Effect) -> list[str]:
     one, other = (effective(settings_of(config), least) for config in (first, second))
     if one[ALGORITHM] != other[ALGORITHM]:
         return [ALGORITHM]
-    is_open = {DATA} if DATA not in one or DATA not in other else set()
+    is_open = {DATA} if DATA not in other or other[DATA].startswith(one.get(DATA, "")) else set()
     return [name for name in one | other if one.get(name) != other.get(name) and name not in is_open]
 
 

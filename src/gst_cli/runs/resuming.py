@@ -1,6 +1,8 @@
 """A run's saved config, and what may change in it when the run goes on."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +17,29 @@ from gst_cli.runs.checkpoint import documents
 _GROUP_KEYS = {"env": "env.id", "algo": "algo.name", "gst": "gst.method", "sync": "sync.mode"}
 
 
+def _manifests(checkpoints: Path) -> Iterator[dict[str, Any]]:
+    """Those that are whole, newest first."""
+    for step in documents.saved_steps(checkpoints):
+        with contextlib.suppress(DamagedFileError):
+            yield documents.read(documents.step_folder(checkpoints, step) / documents.MANIFEST)
+
+
 def saved_config(directory: Path) -> Config:
     """Every manifest repeats the config, in case its own file is damaged."""
     checkpoints = directory / folder.CHECKPOINT
     try:
-        return checks.parse(keys.completed(documents.read(checkpoints / documents.CONFIG)))
+        values = documents.read(checkpoints / documents.CONFIG)
     except DamagedFileError as problem:
-        for step in documents.saved_steps(checkpoints):
-            try:
-                manifest = documents.read(documents.step_folder(checkpoints, step) / documents.MANIFEST)
-            except DamagedFileError:
-                continue
-            notify(f"{problem}; using the config in the checkpoint of step {step:,}")
-            return checks.parse(keys.completed(manifest["config"]))
-        raise
+        if (manifest := next(_manifests(checkpoints), None)) is None:
+            raise
+        notify(f"{problem}; using the config in the checkpoint of step {manifest['step']:,}")
+        values = manifest["config"]
+    config = checks.parse(keys.completed(values))
+    is_older = config.algo.task_kind == "images" and "fingerprint" not in values["env"]
+    if is_older and (manifest := next(_manifests(checkpoints), None)):  # only its first worker knew the images
+        member = manifest["state"]["workers"]["members"][0]
+        return identity.changed(config, {identity.DATA: member.get("worker", member)["fingerprint"]})
+    return config
 
 
 def _require_unchanged(saved: Config, word: str, value: Any) -> None:
@@ -51,6 +62,8 @@ def _require_unchanged(saved: Config, word: str, value: Any) -> None:
 def apply_overrides(saved: Config, given: dict[str, Any]) -> Config:
     """A key that would change the experiment may only repeat its saved value."""
     changes = {key: value for key, value in given.items() if key in identity.may_change(saved)}
+    if given.get(identity.DATA, "") is None:
+        changes[identity.DATA] = None
     for word in given:
         if word not in changes:
             _require_unchanged(saved, word, given[word])

@@ -5,6 +5,7 @@ import functools
 from gst_cli.algos.base import Losses
 from gst_cli.algos.supervised.config import SupervisedConfig
 from gst_cli.algos.supervised.learner import Examples
+from gst_cli.base.errors import notify
 from gst_cli.config.schema import Config
 from gst_cli.tasks.images.data import ImageData
 from gst_cli.training.progress import Progress
@@ -35,8 +36,8 @@ class Loader(ActingCopy):
     def _loaded(self) -> None:
         if changed := sorted(set(self._classes) ^ set(self._data.classes)):
             raise ValueError(f"the class {changed[0]!r} has been added or removed")
-        if not self._data.fingerprint.startswith(self._fingerprint):  # version 2 kept only its first part
-            raise ValueError("the images are not those that the run began with")
+        if not (self._number or self._data.fingerprint.startswith(self._fingerprint)):
+            notify("the images are not those that the run began with, so it will differ from an unbroken one")
         self._fingerprint = self._data.fingerprint
 
 
