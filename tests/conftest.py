@@ -1,12 +1,45 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import settings
 
 from gst_cli.base import machine
 from gst_cli.tasks.images import download
+from gst_cli.runs import plot
+from gst_cli.training.experiment import Experiment
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip each test that begins a run or starts Python")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _quick(request):
+    """A test is skipped where it begins to be slow, so that none needs a mark."""
+    launch = subprocess.Popen.__init__
+
+    def launch_unless_python(process, command, *more, **options):
+        if any(str(word).startswith(str(Path(sys.executable).parent)) for word in command):
+            pytest.skip("it starts Python")
+        launch(process, command, *more, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--quick"):
+            patch.setattr(Experiment, "__init__", lambda *_: pytest.skip("it begins a run"))
+            patch.setattr(subprocess.Popen, "__init__", launch_unless_python)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _no_drawing(monkeypatch):
+    """A run's plot takes a third of a small run's time. The tests of the real command draw it."""
+    monkeypatch.setattr(plot, "draw", lambda rows, *_: b"a plot of %d rows" % len(rows))
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import importlib.util
 import json
 import os
@@ -85,8 +86,14 @@ def shaded_images(root, per_class=6):
     return f"env.data_dir={root}"
 
 
+@functools.cache
+def _config(*words):
+    """Naming the algorithm spares the composition that would choose one."""
+    return compose.load(*small(*["algo=td3"] * (not any(word.startswith("algo=") for word in words)), *words))
+
+
 def experiment(*words):
-    trial = Experiment(compose.load(*small(*words)))
+    trial = Experiment(_config(*words))
     trial.syncing.start()
     return trial
 
@@ -100,7 +107,7 @@ def advance(trial, steps, *extra_callbacks):
 
 def train(folder, *words):
     folder.mkdir(parents=True, exist_ok=True)
-    run.train(checks.check_feasible(compose.load(*small(*words))), folder, StopRequest())
+    run.train(checks.check_feasible(_config(*words)), folder, StopRequest())
     return summary(folder)
 
 

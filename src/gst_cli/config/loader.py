@@ -5,6 +5,7 @@ No other module touches Hydra's private API.
 
 import argparse
 import contextlib
+import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any, cast
 
 from hydra._internal import hydra as hydra_module
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_repository import IConfigRepository
+from hydra._internal.config_repository import ConfigRepository, IConfigRepository
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path, get_args_parser
@@ -38,6 +39,12 @@ def grid(overrides: list[Override]) -> Iterator[Sequence[str]]:
     return itertools.chain(*BasicSweeper.split_arguments(overrides, None))
 
 
+class _Repository(ConfigRepository):
+    def __deepcopy__(self, memo: Any) -> "_Repository":
+        """Each composition asks for one, and changes only which sources it has. Copying those is slow."""
+        return copy.copy(self)
+
+
 class Loader(ConfigLoaderImpl):
     @classmethod
     def of(cls, user_dir: Path | None) -> "Loader":
@@ -54,6 +61,7 @@ class Loader(ConfigLoaderImpl):
             places.remove(own)
             places.insert([place.provider for place in places].index("main"), own)
         super().__init__(config_search_path)
+        self.repository = _Repository(config_search_path)
         self._own = next((source for source in self.get_sources() if isinstance(source, OwnFolder)), None)
 
     def _compose_config_from_defaults_list(self, defaults: list[ResultDefault], repo: IConfigRepository) -> DictConfig:
