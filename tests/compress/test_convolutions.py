@@ -60,8 +60,11 @@ def test_large_layers_of_the_nature_cnn_are_transformed_and_counted_so():
     networks = [Network(nature, nature.covered_by(Plan([CIRCULANT[2]])), fast_path=fast) for fast in (True, False)]
     assert [layer.transforms for layer in networks[0].layers] == [False, True, True, True, False]
     first, tied, last = 400 * 256 * 32, 81 * 512 * 64 + 49 * 576 * 64 + 3136 * 512, 512 * 4
-    costs = [accounting.update_cost([accounting.Workload(n, 1, 1, 0, 0, 0)], skip_zeros=False) for n in networks]
-    assert [cost.multiply_adds for cost in costs] == [first + tied / 2 + last, first + tied + last]
+    costs = [accounting.layer_costs(accounting.Workload(n, 1, 1, 0, 0, 0)).values() for n in networks]
+    assert [accounting.total_cost(cost)["as_run"].multiply_adds for cost in costs] == [
+        first + tied / 2 + last,
+        first + tied + last,
+    ]
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])

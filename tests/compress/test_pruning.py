@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from gst_cli.compress import accounting, conversion, pruning
 from gst_cli.compress.compressor import Compressor
+from gst_cli.compress.counting import Cost
 from gst_cli.compress.optim import Adam
 from gst_cli.compress.plan import Plan
 from gst_cli.compress.schedules import CubicSchedule, RewardSchedule, Score
@@ -187,11 +188,20 @@ def test_compression_ratio_follows_the_closed_form():
 
 
 def test_update_cost_by_hand():
-    trainee = make((16, 32, 2), [CIRCULANT[4], None])
-    pruning.prune(trainee, trainee.network.layers[0], 0.5)
-    work = [accounting.Workload(trainee.network, 10, forward=1, backward=1, trained=1, target_updates=0)]
-    # The first layer is passed twice and the second three times. A 4×4 circulant block takes 5 products.
-    as_run = accounting.Cost(4 * (160 * 2 + 66 * 3), 4 * (160 + 66), 10 * (32 * 5 * 2 + 64 * 3))
-    skipping = accounting.Cost(4 * (96 * 2 + 66 * 3), 4 * (96 + 66), 10 * (256 * 2 + 64 * 3))
-    assert accounting.update_cost(work, skip_zeros=False) == as_run
-    assert accounting.update_cost(work, skip_zeros=True) == skipping
+    network = make((16, 32, 2), [CIRCULANT[4], None]).network
+    values = network.layers[0].values.detach()  # [4 values, 4, 8]: 8 blocks are left empty, 8 with one value, 16 whole
+    values[:, 0], values[1:, 1] = 0, 0
+    layers = accounting.layer_costs(
+        accounting.Workload(network, 10, forward=1, backward=1, trained=1, target_updates=0)
+    )
+
+    def cost(values, products):
+        """The first layer is passed twice, and the second, with its 64 entries and 2 biases, three times."""
+        return Cost(4 * ((values + 32) * 2 + 66 * 3), 4 * (values + 32 + 66), 10 * (products * 2 + 64 * 3))
+
+    # A 4×4 circulant block takes 5 products in its basis, and one value takes 4.
+    assert accounting.total_cost(layers.values()) == {
+        "dense": cost(512, 512),
+        "as_run": cost(128, 32 * 5),
+        "tied_and_pruned": cost(8 + 16 * 4, 8 * 4 + 16 * 5),
+    }

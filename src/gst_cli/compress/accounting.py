@@ -1,13 +1,13 @@
 """What compression saves, counted from the tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from torch import nn
 
-from gst_cli.compress.layers import TiedLayer, tied_layers
+from gst_cli.compress.counting import Cost, Passes, products
+from gst_cli.compress.layers import tied_layers
 from gst_cli.compress.trainee import Trainee
-from gst_cli.kernels.bases import BASES
 
 _WEIGHT_BITS = 16
 
@@ -60,47 +60,49 @@ def training_bytes(trainees: Iterable[Trainee]) -> int:
 
 @dataclass(frozen=True)
 class Workload:
-    """How often an average update does each thing to a network, its target copy included."""
+    """What an average update does to a network. The other fields are those of `Passes`."""
 
     network: nn.Module
     batch_size: int
     forward: float
-    backward: float  # passes that carry a gradient down through the layers
-    trained: float  # those of them that give weight gradients and an optimiser step
+    backward: float
+    trained: float
     target_updates: float
-    for_norms: float = 0.0  # products with further batches, which only feed batch norm and so skip the last layer
+    for_norms: float = 0.0
+
+    @property
+    def passes(self) -> Passes:
+        return Passes(*(getattr(self, name) for name in Passes._fields))
 
 
-@dataclass(frozen=True)
-class Cost:
-    weight_bytes_read: float
-    weight_bytes_written: float
-    multiply_adds: float
+def layer_costs(work: Workload) -> dict[str, dict[str, Cost]]:
+    """Of an update, by layer, in three ways.
+
+    `dense`: untied and unpruned. `as_run`: as this program does it, zeros included. `tied_and_pruned`: on hardware that
+    reads only the stored values that are not zero, and multiplies by each block in the way that takes fewest products.
+    """
+    layers, costs = tied_layers(work.network), {}
+    first, last = next(work.network.children()), list(layers.values())[-1]
+    for name, layer in layers.items():
+        kept = (layer.values != 0).numpy(force=True)
+        count = products(kept, layer.structure, layer.in_features, layer.out_features)
+        in_basis = getattr(work.network, "runs_fast", False) or layer.transforms
+        ways = {
+            "dense": (layer.entries, count.dense),
+            "as_run": (kept.size, count.tied if in_basis else count.dense),
+            "tied_and_pruned": (int(kept.sum()), count.tied_and_pruned),
+        }
+        biases, width = 0 if layer.bias is None else layer.out_features, layer.values.element_size()
+        ends = {"is_first": layer is first, "is_last": layer is last}
+        costs[name] = {
+            way: work.passes.cost((stored + biases) * width, layer.uses * multiply_adds, **ends)
+            for way, (stored, multiply_adds) in ways.items()
+        }
+    return costs
 
 
-def _products_done(layer: TiedLayer, fast: bool) -> int:
-    """Multiply-adds per use: in the structure's basis on the fast path, else with the expanded matrix."""
-    in_basis = fast or layer.transforms
-    return len(BASES[layer.structure].products) * layer.values[0].numel() if in_basis else layer.entries
-
-
-def update_cost(workloads: Iterable[Workload], *, skip_zeros: bool) -> Cost:
-    """Per update, as this program does it, or as hardware would that stores and multiplies only non-zero values."""
-    read = written = multiply_adds = 0.0
-    for work in workloads:
-        layers = list(tied_layers(work.network).values())
-        for layer in layers:
-            if skip_zeros:
-                stored, products = int(layer.values.count_nonzero()), int(layer.group_sizes()[layer.values != 0].sum())
-            else:
-                stored, products = (
-                    layer.values.numel(),
-                    _products_done(layer, getattr(work.network, "runs_fast", False)),
-                )
-            size = (stored + (0 if layer.bias is None else layer.out_features)) * layer.values.element_size()
-            input_gradients = 0 if layer is next(work.network.children()) else work.backward
-            read += size * (work.forward + input_gradients + work.trained + 2 * work.target_updates)
-            written += size * (work.trained + work.target_updates)
-            passes = work.forward + input_gradients + work.trained + work.for_norms * (layer is not layers[-1])
-            multiply_adds += work.batch_size * layer.uses * products * passes
-    return Cost(read, written, multiply_adds)
+def total_cost(layers: Iterable[Mapping[str, Cost]]) -> dict[str, Cost]:
+    total: dict[str, Cost] = {}
+    for layer in layers:
+        total = {way: total.get(way, Cost()) + cost for way, cost in layer.items()}
+    return total

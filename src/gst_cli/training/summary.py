@@ -41,6 +41,23 @@ def _extra_dependencies(config: Config) -> list[str]:
     return [package for package, used in uses.items() if used]
 
 
+def _per_update(learner: Learner) -> dict[str, Any]:
+    names = {trainee.network: name for name, trainee in learner.trainees.items()}
+    layers = {
+        f"{names[work.network]}.{layer}": costs
+        for work in learner.workloads()
+        for layer, costs in accounting.layer_costs(work).items()
+    }
+
+    def as_json(costs: dict[str, accounting.Cost]) -> dict[str, dict[str, float]]:
+        return {way: dataclasses.asdict(cost) for way, cost in costs.items()}
+
+    return {
+        "per_update": as_json(accounting.total_cost(layers.values())),
+        "per_update_by_layer": {name: as_json(costs) for name, costs in layers.items()},
+    }
+
+
 def summarise(experiment: Experiment, status: str, error: str | None) -> dict[str, Any]:
     learner, row = experiment.learner, experiment.metrics.row(experiment.progress)
     census = accounting.census(trainee.network for trainee in learner.trainees.values())
@@ -66,11 +83,7 @@ def summarise(experiment: Experiment, status: str, error: str | None) -> dict[st
         "parameters_stored": census.nonzero,
         "stored_values_avg": experiment.compression.stored_on_average,
         "training_bytes": accounting.training_bytes(learner.trainees.values()),
-        "per_update": {
-            name: dataclasses.asdict(accounting.update_cost(learner.workloads(), skip_zeros=skip))
-            for name, skip in (("as_run", False), ("skipping_zeros", True))
-            if learner.workloads()
-        },
+        **_per_update(learner),
         "weights_sha256": weights_sha256(learner),
         "commit": machine.commit(),
         "processor": machine.processor(),
