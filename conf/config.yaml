@@ -32,7 +32,8 @@ hydra:
         gst-run resume=RUN_DIR [steps=N]             continue a run
         gst-run command=eval path=RUN_DIR_OR_POLICY  score a policy [eval.episodes=N seed=N eval.video=true]
         gst-run command=report path=DIR              tables and plots over the runs below DIR
-        gst-run command=export path=RUN_DIR          write ONNX and plain safetensors
+        gst-run command=export path=RUN_DIR          write ONNX and plain safetensors, or C [format=c dtype=int8]
+        gst-run command=inspect path=RUN_DIR         what each layer holds and costs [format=json plot=FILE.png]
 
       == Groups (choose with group=option) ==
       $APP_CONFIG_GROUPS

@@ -10,11 +10,11 @@ __version__ = "0.1.0"
 __all__ = ["load_policy"]
 
 
-def load_policy(path: str | os.PathLike[str]) -> "Policy":
-    """Load a policy.gst, or the one in a run's folder. The result maps NumPy observations to actions.
+def load_policy(path: str | os.PathLike[str] | bytes) -> "Policy":
+    """Load a policy.gst, its bytes, or the one in a run's folder. The result maps NumPy observations to actions.
 
-    A file that is missing, damaged or of a later format raises ValueError.
+    It needs only NumPy. A file that is missing, damaged or of a later format raises ValueError.
     """
-    from gst_cli.policy import file  # late, so that the command line starts without PyTorch
+    from gst_cli.policy import file
 
-    return file.load(path)
+    return file.decode(path) if isinstance(path, bytes) else file.load(path)

@@ -131,7 +131,7 @@ def test_mujoco_is_filmed_as_an_mp4(tmp_path):
 def test_camera_follows_the_body(tmp_path, monkeypatch):
     monkeypatch.setattr(video, "_choose_opengl", lambda: None)
     target = video.Destination(tmp_path / "film.gif", True)
-    task = video.Recorder(ControlTask("Hopper-v5", {}), "Hopper-v5", {}, target).task
+    task = video.Recorder(ControlTask("Hopper-v5", {}), target).task
     env = task.env.unwrapped
     env.set_state(env.init_qpos + 50 * np.eye(6)[0], env.init_qvel)
     assert env.mujoco_renderer.camera_id >= 0

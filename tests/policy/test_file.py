@@ -17,7 +17,7 @@ from gst_cli.base.files import DamagedFileError
 from gst_cli.base.spaces import Spaces
 from gst_cli.kernels.structures import STRUCTURES
 from gst_cli.nets import catalogue
-from gst_cli.policy import container, export, file, graph
+from gst_cli.policy import container, export, file, graph, writing
 from gst_cli.policy.actor import Actor, Architecture, is_statistic
 from gst_cli.training.callbacks.checkpointing import Checkpointing
 from harness import SHIFTING, TESTS, advance, damage, experiment, toy
@@ -57,13 +57,13 @@ def test_round_trip_keeps_every_bit(path, sizes, structure, dtype, sparsity, nor
             weight.abs_()
         elif not is_statistic(name):  # the product leaves zeros of both signs
             weight.copy_(weight.to(dtype) * (torch.rand(weight.shape, generator=generator) >= sparsity))
-    policy = file.Policy(actor, Spaces((sizes[0],), np.full(sizes[-1], 2.0), np.full(sizes[-1], 6.0)), ORIGIN)
-    path.write_bytes(file.encode(policy, dtype))
+    spaces = Spaces((sizes[0],), np.full(sizes[-1], 2.0), np.full(sizes[-1], 6.0))
+    path.write_bytes(writing.encode(actor, spaces, ORIGIN, dtype))
     loaded = load_policy(path)
     assert loaded.actor.architecture == actor.architecture
     for ours, theirs in zip(loaded.actor.weights().values(), actor.weights().values(), strict=True):
         assert torch.equal(ours.view(torch.int32), theirs.view(torch.int32))
-    assert (loaded(np.ones(sizes[0])) == policy(np.ones(sizes[0]))).all()
+    assert (loaded.spaces.describe(), loaded.origin) == (spaces.describe(), ORIGIN)
 
 
 @pytest.mark.parametrize(
@@ -134,16 +134,26 @@ def test_humanoid_file_is_small_and_shrinks_in_proportion(tmp_path, dtype, width
 
 
 @pytest.mark.parametrize("fixture", [FIXTURE, NEWEST], ids=["v1", "v2"])
-def test_policy_of_each_version_acts_as_it_did_without_hydra_or_a_simulator(fixture):
+def test_policy_of_each_version_acts_as_it_did_with_numpy_alone(fixture):
     code = f"""
 import sys
-sys.modules.update(dict.fromkeys(["hydra", "omegaconf", "gymnasium", "mujoco"]))
+class OnlyNumPy:
+    def find_spec(name, *_):
+        if name.partition(".")[0] not in (*sys.stdlib_module_names, "numpy", "gst_cli"):
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, OnlyNumPy)
 from gst_cli import load_policy
 print(load_policy({str(fixture)!r})([[0.5, 1], [0.1, 4]]).tolist())
 """
     actions = json.loads(subprocess.check_output([sys.executable, "-c", code]))
     session = onnxruntime.InferenceSession(fixture.with_suffix(".onnx"))
     np.testing.assert_allclose(actions, session.run(None, {"observation": [[0.5, 1], [0.1, 4]]})[0], atol=1e-5)
+
+
+def test_bytes_load_as_their_file_does():
+    assert load_policy(NEWEST.read_bytes())([0.5, 1]) == load_policy(NEWEST)([0.5, 1])
+    with pytest.raises(ValueError, match="the policy is damaged: it is cut short"):
+        load_policy(NEWEST.read_bytes()[:-1])
 
 
 def test_observation_of_the_wrong_shape_is_refused():
@@ -183,7 +193,7 @@ def test_oversized_file_is_refused_unread(tmp_path, head):
 
 def rewritten(path, change, version=1, fixture=FIXTURE):
     """The fixture with a change, under a good checksum."""
-    tensors, description = container.read(fixture, file.FORMAT_VERSION)
+    tensors, (_, description) = safetensors.torch.load_file(fixture), container.decode(fixture.read_bytes(), "", 2)
     del description["format_version"], description["sha256"]
     change(tensors, description)
     path.write_bytes(container.encode(tensors, description, version))
@@ -230,5 +240,5 @@ def test_false_operation_is_refused_or_still_runs(path, data):
 
 
 def test_later_version_is_refused(path):
-    with pytest.raises(ValueError, match=r"format version 3.*upgrade"):
-        load_policy(rewritten(path, lambda *_: None, version=3))
+    with pytest.raises(ValueError, match=r"format version 4.*upgrade"):
+        load_policy(rewritten(path, lambda *_: None, version=4))

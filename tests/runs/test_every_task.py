@@ -96,4 +96,5 @@ def test_image_policy_of_version_1_gives_the_logits_that_it_did(body):
     policy = load_policy(TESTS / "fixtures" / f"{body}-v1.gst")
     expected = json.loads((TESTS / "fixtures" / "logits-v1.json").read_text())[body]
     pixels = np.arange(policy.spaces.observation_size)[None] * 7 % 256
-    np.testing.assert_allclose(policy.actor.outputs(pixels.astype(np.uint8))[0], expected, rtol=1e-3)
+    for player in (policy, policy.actor):
+        np.testing.assert_allclose(player.outputs(pixels.astype(np.uint8))[0], expected, rtol=1e-3)

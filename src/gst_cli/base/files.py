@@ -13,11 +13,11 @@ TEMPORARY = ".*.tmp"
 class DamagedFileError(InputError):
     """A file is truncated, altered or oversized."""
 
-    def __init__(self, path: Path, problem: str) -> None:
+    def __init__(self, path: Path | str, problem: str) -> None:
         super().__init__(f"{path} is damaged: {problem}")
 
 
-def check_version(path: Path, found: object, newest: int) -> None:
+def check_version(path: Path | str, found: object, newest: int) -> None:
     if type(found) is not int or found < 1:
         raise DamagedFileError(path, "it has no format version")
     if found > newest:

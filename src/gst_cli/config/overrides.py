@@ -6,7 +6,10 @@ from hydra.errors import HydraException
 
 from gst_cli.base.errors import InputError
 
-_PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "resume", "path", "eval.video", "env.data_dir")
+_PATH_KEYS = (
+    *("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "resume", "path", "eval.video", "env.data_dir"),
+    *("observations", "plot"),
+)
 
 
 def _quoted(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What a network is: a list of operations, which can be written as JSON. It needs no PyTorch.
+"""What a network is: a list of operations, which can be written as JSON. It needs only NumPy.
 
 Building, the fast path, sync, the policy file, sizing and export all read this. An operation's place in the list names
 its weights, as in `2.0.values`. Shapes are of one example: (features,) or (channels, height, width).
@@ -12,8 +12,8 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from gst_cli.base.parsing import Length, NonNegativeInt, PositiveFloat, PositiveInt
 from gst_cli.base.spaces import image_axes
 from gst_cli.compress.plan import Plan
 from gst_cli.kernels.structures import Structure
@@ -150,7 +150,7 @@ class Residual(_Operation):
     Where the operations halve an image and add channels, x is subsampled and padded with zeros.
     """
 
-    operations: Annotated[tuple["Plain", ...], Field(min_length=1, max_length=64)]
+    operations: Annotated[tuple["Plain", ...], Length(1, 64)]
     op: Literal["residual"] = "residual"
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -167,7 +167,7 @@ class Encode(_Operation):
 
     start: NonNegativeInt
     image_shape: tuple[PositiveInt, PositiveInt, PositiveInt]  # as the task gives it
-    operations: Annotated[tuple["Plain", ...], Field(min_length=1, max_length=64)]
+    operations: Annotated[tuple["Plain", ...], Length(1, 64)]
     op: Literal["encode"] = "encode"
     rank = 1
 
@@ -185,11 +185,8 @@ class Encode(_Operation):
         return (self.start + last.outputs[0] + shape[0] - self.end,)
 
 
-Plain = Annotated[
-    Linear | Conv | BatchNorm | ChannelNorm | RMSNorm | ReLU | Dropout | MaxPool | AveragePool | Flatten,
-    Field(discriminator="op"),
-]
-Operation = Annotated[Plain | Residual | Encode, Field(discriminator="op")]
+Plain = Linear | Conv | BatchNorm | ChannelNorm | RMSNorm | ReLU | Dropout | MaxPool | AveragePool | Flatten
+Operation = Plain | Residual | Encode
 _HAVE_KERNELS = (Linear, BatchNorm, RMSNorm)
 
 
@@ -227,14 +224,14 @@ class Layer(NamedTuple):
 class Pixels:
     """Images come as bytes. Each channel is scaled to [0, 1] and standardised; one number serves every channel."""
 
-    mean: Annotated[tuple[float, ...], Field(min_length=1, max_length=16)] = (0.0,)
-    deviation: Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=16)] = (1.0,)
+    mean: Annotated[tuple[float, ...], Length(1, 16)] = (0.0,)
+    deviation: Annotated[tuple[PositiveFloat, ...], Length(1, 16)] = (1.0,)
 
 
 @dataclass(frozen=True)
 class Description:
-    input_shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=3)]  # as the task gives it
-    operations: Annotated[tuple[Operation, ...], Field(min_length=1, max_length=1024)]
+    input_shape: Annotated[tuple[PositiveInt, ...], Length(1, 3)]  # as the task gives it
+    operations: Annotated[tuple[Operation, ...], Length(1, 1024)]
     pixels: Pixels | None = None
 
     def __post_init__(self) -> None:

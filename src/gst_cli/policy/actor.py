@@ -1,68 +1,17 @@
-"""A policy network, and the description from which a copy of it can be built."""
+"""A policy network, as training runs it."""
 
 import functools
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import TypeAdapter
 from torch import Tensor, nn
 
-from gst_cli.nets.description import Description, plain
 from gst_cli.nets.network import Network
-from gst_cli.policy import version1
+from gst_cli.policy.architecture import Architecture, Head, is_statistic, unit_actions
 from gst_cli.policy.normalizer import Normalizer
 
-# What the network's outputs are: an action before its tanh; that, and then as many numbers for its spread; a Gaussian's
-# mean; or logits.
-Head = Literal["tanh", "squashed", "gaussian", "categorical"]
-
-
-def is_statistic(name: str) -> bool:
-    """A rounded mean could be off by many deviations, so these weights are never cast to a shorter type."""
-    return name.startswith("normalizer.") or name.endswith((".running_mean", ".running_var"))
-
-
-@dataclass(frozen=True)
-class Architecture:
-    network: Description
-    head: Head = "tanh"
-    normalized: bool = False
-
-    def __post_init__(self) -> None:
-        if self.network.pixels and self.normalized:
-            raise ValueError("a network for images takes them as they are")
-        if self.head == "squashed" and self.network.output_size % 2:
-            raise ValueError("its network does not have two outputs for each action")
-
-    @property
-    def action_size(self) -> int:
-        return self.network.output_size // (2 if self.head == "squashed" else 1)
-
-    @functools.cache  # noqa: B019 (a run has two at most, and asks at every sync)
-    def encode(self) -> bytes:
-        return json.dumps(plain(self), separators=(",", ":")).encode()
-
-    @staticmethod
-    def parse(values: Any) -> "Architecture":
-        return _reader().validate_python(values)
-
-    @classmethod
-    def decode(cls, description: bytes) -> "Architecture":
-        """A version 1 checkpoint holds messages with the description of its time."""
-        values = json.loads(description)
-        return cls.parse(version1.architecture(**values) if "sizes" in values else values)
-
-
 _architecture = functools.lru_cache(Architecture)
-
-
-@functools.cache
-def _reader() -> TypeAdapter[Architecture]:
-    return TypeAdapter(Architecture)
 
 
 class Spread(nn.Module):
@@ -102,6 +51,10 @@ class Actor(nn.Module):
     def architecture(self) -> Architecture:
         return _architecture(self.body.description, self.head, self.normalizer is not None)
 
+    @property
+    def log_std(self) -> np.ndarray | None:
+        return None if self.spread is None else self.spread.log_std.numpy(force=True)
+
     def normalize(self, observations: np.ndarray) -> np.ndarray:
         if self.normalizer is None:
             return observations
@@ -117,12 +70,7 @@ class Actor(nn.Module):
 
     def act(self, observations: np.ndarray) -> np.ndarray:
         """Without noise: actions that `Spaces.to_bounds` takes."""
-        outputs = self.outputs(observations)
-        if self.head == "squashed":
-            return np.tanh(outputs[:, : outputs.shape[1] // 2])
-        if self.head == "tanh":
-            return np.tanh(outputs)
-        return outputs.argmax(axis=1) if self.head == "categorical" else outputs
+        return unit_actions(self.head, self.outputs(observations))
 
     def weights(self) -> dict[str, Tensor]:
         """Everything that acting needs, not copied."""

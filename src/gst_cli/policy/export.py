@@ -5,26 +5,24 @@ import json
 import numpy as np
 import safetensors.numpy
 
-from gst_cli.compress.layers import tied_layers
 from gst_cli.nets import catalogue
 from gst_cli.nets.description import plain
-from gst_cli.policy.file import Policy
+from gst_cli.policy.runtime import Policy
 
 FORMAT_VERSION = 1
 
 
 def plain_arrays(policy: Policy) -> dict[str, np.ndarray]:
-    layers = tied_layers(policy.actor.body)
-    tensors = {}
-    for name, tensor in policy.actor.weights().items():
+    arrays = {}
+    for name, weight in policy.weights.items():
         owner, _, attribute = name.rpartition(".")
         if attribute == "values":
-            tensors[f"layers.{owner}.weight"] = layers[owner].weight
+            matrix = policy.matrices[owner].expanded()
+            arrays[f"layers.{owner}.weight"] = np.ascontiguousarray(np.moveaxis(matrix, (-1, -2), (0, 1)))
         elif owner == "normalizer":
-            tensors[f"observation_{attribute}"] = tensor
+            arrays[f"observation_{attribute}"] = weight
         else:
-            tensors[f"layers.{name}" if owner else name] = tensor
-    arrays = {name: np.ascontiguousarray(tensor.numpy(), np.float32) for name, tensor in tensors.items()}
+            arrays[f"layers.{name}" if owner else name] = weight
     if policy.spaces.offset is not None:
         arrays["observation_offset"] = policy.spaces.offset
     bounds = {"action_low": policy.spaces.low, "action_high": policy.spaces.high}
@@ -33,7 +31,7 @@ def plain_arrays(policy: Policy) -> dict[str, np.ndarray]:
 
 
 def metadata(policy: Policy) -> dict[str, str]:
-    architecture, classes = policy.actor.architecture, policy.origin.classes
+    architecture, classes = policy.architecture, policy.origin.classes
     return {
         "format_version": str(FORMAT_VERSION),
         "kind": f"{architecture.head}_{catalogue.name_of(architecture.network)}",

@@ -1,157 +1,126 @@
-"""policy.gst: an actor in its compressed form, with all that is needed to run it. docs/policy.md has the format."""
+"""Reading policy.gst, with NumPy alone. docs/policy-format.md has the format."""
 
 import math
 import os
-from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
-import numpy.typing as npt
-import torch
-from pydantic import BaseModel, Field, PositiveInt, ValidationError
-from torch import Tensor
 
 from gst_cli.base.errors import InputError
 from gst_cli.base.files import DamagedFileError
-from gst_cli.base.spaces import Spaces, flaw
-from gst_cli.nets.description import plain
-from gst_cli.policy import container, packing, version1
-from gst_cli.policy.actor import Actor, Architecture, is_statistic
+from gst_cli.base.parsing import Length, PositiveInt, parse
+from gst_cli.base.spaces import Spaces
+from gst_cli.nets.description import Shape
+from gst_cli.policy import container, version1
+from gst_cli.policy.architecture import Architecture
+from gst_cli.policy.container import Stored
+from gst_cli.policy.runtime import Origin, Policy
 
 FILE_NAME = "policy.gst"
 FORMAT_VERSION = 3
 MAX_ENTRIES = 1 << 28  # of the weight matrices, expanded, and of one observation's activations
-_FLOATS = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 
 
-class Origin(BaseModel):
-    """Where a policy was trained, which is where and how `command=eval` scores it."""
-
-    env_id: str
-    env_options: dict[str, Any]
-    step: int
-    seed: Annotated[int, Field(ge=0)]
-    eval_episodes: PositiveInt
-    classes: tuple[str, ...] = ()  # a classifier's, in the order of its outputs
-    eval_sample: bool = False
-    longest_episode: Annotated[int, Field(ge=0)] = 0  # that ended in training, on a task with no time limit
-
-
-class _Description(BaseModel):
+@dataclass(frozen=True)
+class _Description:
     architecture: Architecture
-    observation_shape: Annotated[tuple[PositiveInt, ...], Field(max_length=16)]
+    observation_shape: Annotated[tuple[PositiveInt, ...], Length(0, 16)]
     origin: Origin
 
-
-class Policy:
-    """Call it with one observation, or a batch of them, to get actions in the task's own bounds, or classes."""
-
-    def __init__(self, actor: Actor, spaces: Spaces, origin: Origin) -> None:
-        self.actor = actor
-        self.spaces = spaces
-        self.origin = origin
-        self._size = spaces.observation_size
-
-    def __call__(self, observation: npt.ArrayLike) -> np.ndarray:
-        if isinstance(observation, Mapping):
-            raise InputError("the policy takes an array; make one with gymnasium.spaces.flatten(space, observation)")
-        observation, shape = np.asarray(observation, float), self.spaces.observation_shape
-        if not (is_single := observation.shape == shape) and (observation.ndim == 0 or observation.shape[1:] != shape):
-            raise InputError(f"the policy takes an observation of shape {shape} or a batch, got {observation.shape}")
-        rows = self.spaces.centred(observation.reshape(-1, self._size))
-        if problem := flaw(rows.reshape(observation.shape)):
-            raise InputError(f"the policy takes finite numbers, but {problem}")
-        if not len(rows):
-            return np.empty((0, *self.spaces.low.shape), self.spaces.low.dtype)
-        actions = self.actor.act(rows)
-        return self.spaces.to_bounds(actions[0] if is_single else actions)
+    def __post_init__(self) -> None:
+        network, shape = self.architecture.network, self.observation_shape
+        if network.input_shape != (shape if network.pixels else (math.prod(shape),)):
+            raise ValueError("its network does not fit its observations and actions")
+        if (entries := max(sum(layer.entries for layer in network.layers), network.activations)) > MAX_ENTRIES:
+            raise ValueError(f"its network has {entries:,} weights or activations, and the limit is {MAX_ENTRIES:,}")
 
 
-def encode(policy: Policy, dtype: torch.dtype) -> bytes:
-    """`dtype` is the precision that the actor's weights were published in, so nothing is rounded here."""
-    tensors = {"action_low": torch.tensor(policy.spaces.low), "action_high": torch.tensor(policy.spaces.high)}
-    if policy.spaces.offset is not None:
-        tensors["observation_offset"] = torch.tensor(policy.spaces.offset)
-    for name, weight in policy.actor.weights().items():
-        tensors[name] = weight.detach().to("cpu", torch.float32 if is_statistic(name) else dtype)
-        if name.endswith(".values"):
-            tensors[name], mask = packing.pack(tensors[name])
-            if mask is not None:
-                tensors[name.replace("values", "mask")] = mask
-    description = {
-        "architecture": plain(policy.actor.architecture),
-        "observation_shape": policy.spaces.observation_shape,
-        "origin": policy.origin.model_dump(exclude_defaults=True),
-    }
-    return container.encode(tensors, description, FORMAT_VERSION)
-
-
-def load(path: str | os.PathLike[str]) -> Policy:
+def locate(path: str | os.PathLike[str]) -> Path:
+    """The file itself, or the one in a run's folder."""
     path = Path(path)
     if path.is_dir():
         path /= FILE_NAME
     if not path.is_file():
         raise InputError(f"there is no policy at {path}; give a run's folder or a {FILE_NAME} file")
-    tensors, fields = container.read(path, FORMAT_VERSION)
+    return path
+
+
+def load(path: str | os.PathLike[str]) -> Policy:
+    path = locate(path)
+    return decode(container.read(path, FORMAT_VERSION), path)
+
+
+def decode(data: bytes, name: Path | str = "the policy") -> Policy:
+    """`name` is what an error calls it."""
+    tensors, fields = container.decode(data, name, FORMAT_VERSION)
     try:
-        if fields["format_version"] == 1:
-            fields = version1.upgraded(fields)
-        return _build(tensors, _Description.model_validate(fields))
-    except ValidationError as error:
-        raise DamagedFileError(path, f"its description has a bad {error.errors()[0]['loc'][0]}") from error
+        description = parse(_Description, version1.upgraded(fields) if fields["format_version"] == 1 else fields)
+        return _build(tensors, description)
     except KeyError as error:
-        raise DamagedFileError(path, f"it names or needs {error}, which is not there") from error
+        raise DamagedFileError(name, f"it names or needs {error}, which is not there") from error
     except ValueError as error:
-        raise DamagedFileError(path, str(error)) from error
+        raise DamagedFileError(name, str(error)) from error
 
 
-def _outline(description: _Description) -> Actor:
-    """The network without its memory, so that a false description allocates nothing."""
-    network, shape = description.architecture.network, description.observation_shape
-    if network.input_shape != (shape if network.pixels else (math.prod(shape),)):
-        raise ValueError("its network does not fit its observations and actions")
-    if (entries := max(sum(layer.entries for layer in network.layers), network.activations)) > MAX_ENTRIES:
-        raise ValueError(f"its network has {entries:,} weights or activations, and the limit is {MAX_ENTRIES:,}")
-    with torch.device("meta"):
-        return Actor.blank(description.architecture)
-
-
-def _floats(tensors: dict[str, Tensor], name: str, shape: tuple[int, ...] | None = None) -> Tensor:
-    tensor = tensors[name]
-    if tensor.dtype not in _FLOATS or shape not in (None, tensor.shape) or not tensor.isfinite().all():
+def _floats(tensors: dict[str, Stored], name: str, shape: Shape | None = None) -> np.ndarray:
+    array = tensors[name].array
+    if array.dtype.kind != "f" or shape not in (None, array.shape) or not np.isfinite(array).all():
         raise ValueError(f"{name} has the wrong shape or type, or is not finite")
-    return tensor
+    return array
 
 
-def _spaces(tensors: dict[str, Tensor], description: _Description) -> Spaces:
+def _unpacked(values: np.ndarray, mask: Stored | None, shape: Shape) -> np.ndarray:
+    """Sizes are checked against the mask first, so a false shape allocates nothing."""
+    count = math.prod(shape)
+    if mask is None:
+        if values.shape != (count,):
+            raise ValueError(f"a layer of {count} values has {values.size}")
+        return values.reshape(shape)
+    if mask.dtype != "U8" or mask.array.shape != (-(-count // 8),):
+        raise ValueError(f"a layer of {count} values has a mask of {mask.array.nbytes} bytes")
+    kept = np.unpackbits(mask.array, count=count, bitorder="little").view(bool)
+    if values.shape != (np.count_nonzero(kept),):
+        raise ValueError(f"a mask keeps {np.count_nonzero(kept)} values, but {values.size} are stored")
+    whole = np.zeros(count, values.dtype)
+    whole[kept] = values
+    return whole.reshape(shape)
+
+
+def _spaces(tensors: dict[str, Stored], description: _Description) -> Spaces:
     architecture = description.architecture
-    low, high = tensors["action_low"], tensors["action_high"]
+    low, high = bounds = tensors["action_low"], tensors["action_high"]
     if architecture.head == "categorical":
-        well_formed = all(bound.dtype == torch.int64 and bound.ndim == 0 for bound in (low, high))
+        well_formed = all(bound.dtype == "I64" and bound.array.ndim == 0 for bound in bounds)
     else:
         _floats(tensors, "action_high", _floats(tensors, "action_low").shape)
-        well_formed = torch.bfloat16 not in (low.dtype, high.dtype)
-    if not well_formed or (low > high).any():
+        well_formed = "BF16" not in (low.dtype, high.dtype)
+    if not well_formed or (low.array > high.array).any():
         raise ValueError("its action bounds are malformed")
     network, offset = architecture.network, None
     if "observation_offset" in tensors:
-        offset = _floats(tensors, "observation_offset", (network.input_size,)).double().numpy()
-    spaces = Spaces(description.observation_shape, low.numpy(), high.numpy(), bool(network.pixels), offset=offset)
+        offset = _floats(tensors, "observation_offset", (network.input_size,)).astype(float)
+        if not offset.any():
+            offset = None
+        elif np.delete(offset, network.vector_columns).any():
+            raise ValueError("its pixels have an offset")
+    spaces = Spaces(description.observation_shape, low.array, high.array, bool(network.pixels), offset=offset)
     if spaces.action_size != architecture.action_size or len(description.origin.classes) not in (0, spaces.action_size):
         raise ValueError("its network does not fit its observations and actions")
     return spaces
 
 
-def _build(tensors: dict[str, Tensor], description: _Description) -> Policy:
+def _build(tensors: dict[str, Stored], description: _Description) -> Policy:
     weights = {}
-    for name, wanted in _outline(description).weights().items():
+    for name, shape in description.architecture.shapes.items():
         if name.endswith(".values"):
-            mask = tensors.get(name.replace("values", "mask"))
-            weights[name] = packing.unpack(_floats(tensors, name), mask, wanted.shape)
+            array = _unpacked(_floats(tensors, name), tensors.get(name.replace("values", "mask")), shape)
         else:
-            weights[name] = _floats(tensors, name, wanted.shape)
-    spaces = _spaces(tensors, description)
-    actor = Actor.blank(description.architecture)
-    actor.load_weights(weights)
-    return Policy(actor, spaces, description.origin)
+            array = _floats(tensors, name, shape)
+        if name.endswith(".running_var") and (array < 0).any():
+            raise ValueError(f"{name} is negative")
+        weights[name] = array.astype(np.float32, copy=False)
+    types = {tensors[name].dtype for name in weights if name.endswith(".values")}
+    precision = "bf16" if types == {"BF16"} else "fp16" if types == {"F16"} else "fp32"
+    return Policy(description.architecture, weights, _spaces(tensors, description), description.origin, precision)

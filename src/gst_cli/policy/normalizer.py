@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from gst_cli.base.state import Stateful
 from gst_cli.compress.views import view
+from gst_cli.policy.architecture import CLIP
 
-CLIP = 10.0
 _EPSILON = 1e-8
 
 

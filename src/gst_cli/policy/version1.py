@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, PositiveInt
-
+from gst_cli.base.parsing import Length, PositiveInt, parse
 from gst_cli.nets import catalogue
 from gst_cli.nets.description import plain
 
 
-class _File(BaseModel):
-    kind: Annotated[str, Field(pattern="^(tanh|gaussian|categorical)_(mlp|nature|resnet32|alexnet)$")]
-    sizes: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=1024)]
-    structures: Annotated[tuple[str, ...], Field(max_length=1024)]
+@dataclass(frozen=True)
+class _File:
+    kind: str
+    sizes: Annotated[tuple[PositiveInt, ...], Length(2, 1024)]
+    structures: Annotated[tuple[str, ...], Length(0, 1024)]
     normalized: bool
-    observation_shape: Annotated[tuple[PositiveInt, ...], Field(max_length=16)]
+    observation_shape: Annotated[tuple[PositiveInt, ...], Length(0, 16)]
 
 
 def architecture(
@@ -39,7 +40,7 @@ def architecture(
 
 def upgraded(header: dict[str, Any]) -> dict[str, Any]:
     """A policy file's header, as version 2 has it."""
-    old = _File.model_validate(header)
-    head, body = old.kind.split("_")
+    old = parse(_File, header)
+    head, _, body = old.kind.partition("_")
     described = architecture(old.sizes, old.structures, old.normalized, head, body, old.observation_shape)
     return header | {"architecture": described}

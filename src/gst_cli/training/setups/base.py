@@ -10,6 +10,7 @@ from gst_cli.algos.base import Experience, Learner
 from gst_cli.base.spaces import Spaces
 from gst_cli.config.schema import Config, SyncConfig
 from gst_cli.policy import file as policy_file
+from gst_cli.policy import writing
 from gst_cli.policy.actor import Actor
 from gst_cli.training.progress import Progress
 from gst_cli.training.scoring import Scores
@@ -51,7 +52,7 @@ def origin(config: Config, step: int, **more: Any) -> policy_file.Origin:
 
 
 def policy_bytes(config: Config, actor: Actor, spaces: Spaces, origin: policy_file.Origin) -> bytes:
-    return policy_file.encode(policy_file.Policy(actor, spaces, origin), acting_dtype(config.sync))
+    return writing.encode(actor, spaces, origin, acting_dtype(config.sync))
 
 
 def acting_dtype(sync: SyncConfig) -> torch.dtype:
