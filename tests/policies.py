@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+import subprocess
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,13 @@ from gst_cli.policy.actor import Actor
 from gst_cli.policy.architecture import Architecture, is_statistic
 from gst_cli.policy.runtime import Origin, Policy
 
-needs_gcc = pytest.mark.skipif(not (shutil.which("gcc") and shutil.which("cc")), reason="needs gcc")
+
+def has_file(gcc, name):
+    """Whether that compiler is there, with this file of its own."""
+    return bool(shutil.which(gcc)) and subprocess.check_output([gcc, f"-print-file-name={name}"]).startswith(b"/")
+
+
+needs_gcc = pytest.mark.skipif(not has_file("gcc", "libasan.so"), reason="needs gcc, with its sanitisers")
 ORIGIN = Origin("None-v0", {}, step=0, seed=0, eval_episodes=1)
 
 
@@ -43,7 +50,8 @@ def sample(network, head="tanh", dtype=torch.bfloat16, sparsities=(0.5,), *, nor
         drawn = random.standard_normal(weight.shape)
         if name.endswith("values"):
             fan_in = next(layers).entries / actor.body.layers[number].out_features
-            drawn *= 1.5 / fan_in**0.5 * (random.random(weight.shape) >= sparsities[number % len(sparsities)])
+            kept = random.random(weight.shape) >= sparsities[number % len(sparsities)]
+            drawn = np.where(kept, drawn * 1.5 / fan_in**0.5, 0)
         elif name.endswith(("running_var", "weight", "scale")):
             drawn = random.uniform(0.5, 1.5, weight.shape) * (8 if name.endswith("scale") else 1)  # so that some clip
         weight.copy_(torch.from_numpy(drawn).to(torch.float32 if is_statistic(name) else dtype))

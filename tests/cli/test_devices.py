@@ -23,7 +23,7 @@ from harness import SHIFTING, TESTS, contents, summary, toy, train
 
 EXAMPLE = TESTS.parent / "examples" / "cortex-m" / "run.py"
 needs_board = pytest.mark.skipif(
-    not (shutil.which("arm-none-eabi-gcc") and shutil.which("qemu-system-arm")),
+    not (policies.has_file("arm-none-eabi-gcc", "nano.specs") and shutil.which("qemu-system-arm")),
     reason="needs gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm",
 )
 

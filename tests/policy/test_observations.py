@@ -65,6 +65,7 @@ def test_table_keeps_every_number(tmp_path_factory, rows, mark):
         ("a.csv", "x,y,z\n", "no observations"),
         ("a.csv", "1,5;2,5;3,5\n", "line 1 .*'1,5'"),
         ("a.csv", "1,2,3\n1,,3\n", "line 2"),
+        ("a.csv", "#N/A,2,3\n1,2,3\n", "line 1 .*#N/A"),
         ("a.csv", "1,2,3\nx,y,z\n", "line 2"),
         ("a.csv", "time,x,y,z\n0,1,2,3\n", "line 2 .* 4 values, but an observation has 3"),
         ("a.csv", "1,2,3\n1,nan,3\n", r"observation\[1, 1\] is nan"),

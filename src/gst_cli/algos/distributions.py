@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gst_cli.policy.actor import Actor
+from gst_cli.policy.architecture import Player
 
 _HALF_LOG_TAU = math.log(math.tau) / 2
 # A squashed policy's outputs are the means, and then the log deviations, which a tanh keeps between −5 and 2.
@@ -87,11 +87,11 @@ class Draw(NamedTuple):
 Distribution = Categorical | Gaussian
 
 
-def distribution(actor: Actor, outputs: np.ndarray) -> Distribution:
-    return Categorical(outputs) if actor.spread is None else Gaussian(outputs, actor.spread.log_std.numpy(force=True))
+def distribution(actor: Player, outputs: np.ndarray) -> Distribution:
+    return Categorical(outputs) if (log_std := actor.log_std) is None else Gaussian(outputs, log_std)
 
 
-def sample(actor: Actor, observations: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+def sample(actor: Player, observations: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """Actions that `Spaces.to_bounds` takes, from an actor whose head is not `tanh`."""
     outputs = actor.outputs(observations)
     if actor.head == "squashed":

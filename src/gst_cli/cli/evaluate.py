@@ -17,11 +17,12 @@ from gst_cli.base.fields import Count, Whole
 from gst_cli.base.spaces import Spaces
 from gst_cli.config import checks, options
 from gst_cli.policy import exported
+from gst_cli.policy.architecture import Player
 from gst_cli.policy.runtime import Origin, Policy
 from gst_cli.tasks import video
 from gst_cli.tasks.control import ControlTask
 from gst_cli.tasks.images.data import ImageData
-from gst_cli.training.scoring import Player, Scores, accuracy, play
+from gst_cli.training.scoring import Scores, accuracy, play
 
 TRIAL_KEYS = ("seed", "eval.episodes", "eval.sample", "env.id", "env.data_dir")
 

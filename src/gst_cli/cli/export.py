@@ -99,9 +99,11 @@ def _quantised(policy: Policy, given: dict[str, Any]) -> tuple[Program, list[str
     report = [f"calibrated on {len(seen):,} observations"]
     if before is not None:
         after = _mean_return(program, trial)
-        measure, unit = ("accuracy", "images") if trial.classes else ("return", "episodes")
+        measure, unit = ("accuracy", "image") if trial.classes else ("return", "episode")
         figures = f"{before:.6g} before ({policy.precision}), {after:.6g} after (int8)"
-        report.append(f"{measure} of the compiled C over {trial.eval_episodes} {unit}: {figures}")
+        report.append(
+            f"{measure} of the compiled C over {trial.eval_episodes} {unit}{'s' * (trial.eval_episodes > 1)}: {figures}"
+        )
         if after < before - _SMALL_LOSS * abs(before):
             notify("int8 scored lower; check with more eval.episodes, calibrate on other observations, or keep floats")
     return program, report

@@ -3,7 +3,7 @@
 import functools
 import json
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,6 +17,19 @@ from gst_cli.policy import version1
 # mean; or logits.
 Head = Literal["tanh", "squashed", "gaussian", "categorical"]
 CLIP = 10.0  # of a normalised observation
+
+
+class Player(Protocol):
+    """Training's actor, a loaded policy or an exported one."""
+
+    head: Head
+
+    @property
+    def log_std(self) -> np.ndarray | None: ...
+
+    def outputs(self, observations: np.ndarray) -> np.ndarray: ...
+
+    def act(self, observations: np.ndarray) -> np.ndarray: ...
 
 
 def unit_actions(head: Head, outputs: np.ndarray) -> np.ndarray:

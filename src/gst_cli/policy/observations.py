@@ -13,6 +13,7 @@ from gst_cli.base.spaces import Spaces, flaw
 
 _KEYS = ("observations", "observation", "obs")
 _ADVICE = "save an array of numbers with numpy.save, or a CSV with one observation to a line"
+_NOTHING = re.compile(r'[\s,;"]*|\s*#+(\s.*)?')  # a comment has a space, which a spreadsheet's #N/A has not
 _NUMBER = re.compile(r"[-+−]?\.?\d|[-+]?(nan|inf)$", re.IGNORECASE)  # how one starts
 
 
@@ -37,7 +38,7 @@ def _cells(path: Path) -> list[tuple[int, list[str]]]:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as that") from None
-    numbered = [(n, line) for n, line in enumerate(lines, 1) if line.strip(' \t,;"') and line.lstrip()[0] != "#"]
+    numbered = [(n, line) for n, line in enumerate(lines, 1) if not _NOTHING.fullmatch(line)]
     last = numbered[-1][1] if numbered else ""
     mark = next((mark for mark in "\t;,|" if mark in last), None)
     try:

@@ -3,34 +3,21 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
+from gst_cli.algos import distributions
 from gst_cli.base import seeding
 from gst_cli.base.errors import RunError
 from gst_cli.base.seeding import Source
 from gst_cli.base.spaces import flaw
-from gst_cli.policy.architecture import Head
-from gst_cli.policy.file import Origin
+from gst_cli.policy.architecture import Player
+from gst_cli.policy.runtime import Origin
 from gst_cli.tasks.control import ControlTask
 from gst_cli.tasks.images.data import ImageData
 
 STEP_CAP = 10_000  # at least, for a task with no time limit
 _IMAGES_AT_A_TIME = 50
-
-
-class Player(Protocol):
-    """Training's actor, a loaded policy or an exported one."""
-
-    head: Head
-
-    @property
-    def log_std(self) -> np.ndarray | None: ...
-
-    def outputs(self, observations: np.ndarray) -> np.ndarray: ...
-
-    def act(self, observations: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass
@@ -40,21 +27,12 @@ class Scores:
     cut_at: int | None = None
 
 
-def _sampled(player: Player, generator: np.random.Generator, observations: np.ndarray) -> np.ndarray:
-    from gst_cli.algos.distributions import Categorical, Draw, Gaussian  # late, since it brings PyTorch
-
-    outputs, log_std = player.outputs(observations), player.log_std
-    if player.head == "squashed":
-        return Draw.of(outputs, generator.standard_normal((len(outputs), outputs.shape[1] // 2), np.float32)).action
-    return (Categorical(outputs) if log_std is None else Gaussian(outputs, log_std)).sample(generator)
-
-
 def play(actor: Player, task: ControlTask, origin: Origin, after_step: Callable[[], None] | None = None) -> Scores:
     """The episodes that `origin` asks for. A seed always gives the same starts, so scores compare like with like."""
     seeds, choices = (
         seeding.generator(origin.seed, source) for source in (Source.EVALUATION, Source.EVALUATED_ACTIONS)
     )
-    act = functools.partial(_sampled, actor, choices) if origin.eval_sample else actor.act
+    act = functools.partial(distributions.sample, actor, generator=choices) if origin.eval_sample else actor.act
     cap = task.time_limit or max(STEP_CAP, 2 * origin.longest_episode)
     returns, cut = [], 0
     for _ in range(origin.eval_episodes):
@@ -76,7 +54,7 @@ def play(actor: Player, task: ControlTask, origin: Origin, after_step: Callable[
 def observe(actor: Player, task: ControlTask, origin: Origin, count: int) -> np.ndarray:
     """What the policy sees in `count` steps. The episodes are not those on which it is scored."""
     seeds, choices = (seeding.generator(origin.seed, source) for source in (Source.ENVIRONMENT, Source.EXPLORATION))
-    act = functools.partial(_sampled, actor, choices) if origin.eval_sample else actor.act
+    act = functools.partial(distributions.sample, actor, generator=choices) if origin.eval_sample else actor.act
     seen: list[np.ndarray] = []
     while len(seen) < count:
         observation, has_ended = task.reset(seeding.draw_seed(seeds)), False
