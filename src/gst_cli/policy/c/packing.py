@@ -24,10 +24,6 @@ class Packed:
     def chunks(self) -> int:
         return -(-self.width // CHUNK)
 
-    @property
-    def nbytes(self) -> int:
-        return self.values.nbytes + (0 if self.mask is None else self.mask.nbytes)
-
 
 def pack(matrix: Matrix, precision: str) -> Packed:
     count, *_, columns = matrix.values.shape
