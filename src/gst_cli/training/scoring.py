@@ -11,8 +11,8 @@ from gst_cli.base import seeding
 from gst_cli.base.errors import RunError
 from gst_cli.base.seeding import Source
 from gst_cli.base.spaces import flaw
-from gst_cli.policy.actor import Actor
-from gst_cli.policy.file import Origin
+from gst_cli.policy.architecture import Player
+from gst_cli.policy.runtime import Origin
 from gst_cli.tasks.control import ControlTask
 from gst_cli.tasks.images.data import ImageData
 
@@ -27,7 +27,7 @@ class Scores:
     cut_at: int | None = None
 
 
-def play(actor: Actor, task: ControlTask, origin: Origin, after_step: Callable[[], None] | None = None) -> Scores:
+def play(actor: Player, task: ControlTask, origin: Origin, after_step: Callable[[], None] | None = None) -> Scores:
     """The episodes that `origin` asks for. A seed always gives the same starts, so scores compare like with like."""
     seeds, choices = (
         seeding.generator(origin.seed, source) for source in (Source.EVALUATION, Source.EVALUATED_ACTIONS)
@@ -51,7 +51,23 @@ def play(actor: Actor, task: ControlTask, origin: Origin, after_step: Callable[[
     return Scores(returns, cut, cap if cut else None)
 
 
-def accuracy(actor: Actor, data: ImageData, limit: int) -> float:
+def observe(actor: Player, task: ControlTask, origin: Origin, count: int) -> np.ndarray:
+    """What the policy sees in `count` steps. The episodes are not those on which it is scored."""
+    seeds, choices = (seeding.generator(origin.seed, source) for source in (Source.ENVIRONMENT, Source.EXPLORATION))
+    act = functools.partial(distributions.sample, actor, generator=choices) if origin.eval_sample else actor.act
+    seen: list[np.ndarray] = []
+    while len(seen) < count:
+        observation, has_ended = task.reset(seeding.draw_seed(seeds)), False
+        while not has_ended and len(seen) < count:
+            if problem := flaw(observation):
+                raise RunError(f"{problem} while calibrating; the task must give finite numbers")
+            seen.append(observation)
+            observation, _, terminated, truncated, *_ = task.step(act(observation[None])[0])
+            has_ended = terminated or truncated
+    return np.array(seen)
+
+
+def accuracy(actor: Player, data: ImageData, limit: int) -> float:
     """The share of the test images, or of `limit` of them, that are given the right class."""
     right = []
     for images, labels in data.test_batches(limit, _IMAGES_AT_A_TIME):
