@@ -3,12 +3,20 @@
 Whether a value changes, and by how many units in the last place, depends mostly on its exponent, which the receiver
 already holds. So values are classed by their old exponent, and each class codes the gaps between its own changes and
 the integer differences of the bit patterns. No float arithmetic is used.
+
+Few values change, so both directions look at blocks of 64 values, as the bits of one word. They avoid branches that
+depend on the values, which would be mispredicted at every change.
 """
 
 import functools
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import get_or_insert_function
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from gst_cli.kernels import rice
 from gst_cli.kernels.jit import Kernel, kernel
@@ -17,7 +25,13 @@ from gst_cli.sync.wire import PatchError
 
 CHUNK = 1 << 20  # values coded at a time, which bounds the scratch memory
 _CLASSES = 256
+_BLOCK = 64
+_SPAN = 4 * _BLOCK
+_TILE = _BLOCK * _SPAN  # values whose classes stay in the nearest cache while each class takes its turn
 _SIGNS_AT_ONCE = 48
+_ADD_UP = "llvm.vector.reduce.add.v32i32"
+_BITS_OF_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+_ONES_OF_BYTES = np.argsort(1 - _BITS_OF_BYTES, kind="stable").astype(np.uint8)  # [byte, n]: where its nth one is
 _START: Any = np.int64(0)  # a literal 0 would have Numba compile each kernel it is passed to once more
 # A value's class is (bits >> shift) & mask. Other types have one class.
 _EXPONENT_FIELDS = {
@@ -28,6 +42,192 @@ _EXPONENT_FIELDS = {
     "float8_e4m3fn": (3, 0xF),
     "float8_e5m2": (2, 0x1F),
 }
+
+
+def _block_at(context: Any, builder: ir.IRBuilder, array_type: Any, array: ir.Value, block: ir.Value) -> ir.Value:
+    assert array_type.layout == "C"
+    data = context.make_array(array_type)(context, builder, array).data
+    vector = ir.VectorType(ir.IntType(array_type.dtype.bitwidth), _BLOCK)
+    return builder.bitcast(builder.gep(data, [builder.mul(block, block.type(_BLOCK))]), vector.as_pointer())
+
+
+def _spread(builder: ir.IRBuilder, number: ir.Value, vector: ir.VectorType) -> ir.Value:
+    lane = ir.IntType(32)
+    first = builder.insert_element(vector(None), builder.trunc(number, vector.element), lane(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(lane, vector.count)(None))
+
+
+@intrinsic
+def _differing(_: Any, left: Any, right: Any, block: Any) -> Any:
+    """A bit for each value of a block, set where two arrays differ."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        sides = (_block_at(context, builder, kind, args[side], args[2]) for side, kind in enumerate((left, right)))
+        differs = builder.icmp_unsigned("!=", *(builder.load(side, align=1) for side in sides))
+        return builder.bitcast(differs, ir.IntType(_BLOCK))
+
+    return types.int64(left, right, types.int64), emit
+
+
+@intrinsic
+def _members(_: Any, classes: Any, block: Any, number: Any) -> Any:
+    """A bit for each value of a block, set where its class has that number."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        found = builder.load(_block_at(context, builder, classes, args[0], args[1]), align=1)
+        matches = builder.icmp_unsigned("==", found, _spread(builder, args[2], found.type))
+        return builder.bitcast(matches, ir.IntType(_BLOCK))
+
+    return types.int64(classes, types.int64, types.int64), emit
+
+
+@intrinsic
+def _count_in_span(_: Any, classes: Any, block: Any, number: Any) -> Any:
+    """Of the values of a class, in the four blocks from this one on."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        first = _block_at(context, builder, classes, args[0], args[1])
+        found = builder.load(builder.bitcast(first, ir.VectorType(ir.IntType(8), _SPAN).as_pointer()), align=1)
+        counts = builder.sext(builder.icmp_unsigned("==", found, _spread(builder, args[2], found.type)), found.type)
+        while (half := counts.type.count // 2) >= 32:  # as bytes, for as long as they cannot overflow
+            halves = (ir.VectorType(ir.IntType(32), half)(list(range(start, start + half))) for start in (0, half))
+            counts = builder.add(*(builder.shuffle_vector(counts, counts, lanes) for lanes in halves))
+        wide = ir.VectorType(ir.IntType(32), 32)
+        add_up = get_or_insert_function(builder.module, ir.FunctionType(wide.element, [wide]), _ADD_UP)
+        others = builder.add(counts, counts.type([_SPAN // 32] * 32))  # a match counted as −1
+        total = builder.call(add_up, [builder.zext(others, wide)])
+        return builder.sub(args[1].type(_SPAN), builder.zext(total, args[1].type))
+
+    return types.int64(classes, types.int64, types.int64), emit
+
+
+@intrinsic
+def _up_to(_: Any, values: Any, limit: Any) -> Any:
+    """A bit for each of an array's first 64 values, set where it is at most the limit."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        found = builder.load(_block_at(context, builder, values, args[0], args[1].type(0)), align=1)
+        within = builder.icmp_signed("<=", found, _spread(builder, args[1], found.type))
+        return builder.bitcast(within, ir.IntType(_BLOCK))
+
+    return types.int64(values, types.int64), emit
+
+
+@intrinsic
+def _count_ones(_: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def _classify_block(_: Any, values: Any, block: Any, shift: Any, mask: Any, classes: Any) -> Any:
+    """Numba's own loop would widen each value to 64 bits first."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        words = builder.load(_block_at(context, builder, values, args[0], args[1]), align=1)
+        target = _block_at(context, builder, classes, args[4], args[1])
+        shifted = builder.trunc(builder.lshr(words, _spread(builder, args[2], words.type)), target.type.pointee)
+        builder.store(builder.and_(shifted, _spread(builder, args[3], shifted.type)), target, align=1)
+
+    return types.void(values, types.int64, types.int64, types.int64, classes), emit
+
+
+@kernel(inline=True)
+def _classify(values: np.ndarray, shift: int, mask: int, classes: np.ndarray) -> None:
+    for block in range(len(values) // _BLOCK):
+        _classify_block(values, block, shift, mask, classes)
+    for i in range(len(values) // _BLOCK * _BLOCK, len(values)):
+        classes[i] = values[i] >> shift & mask
+
+
+@kernel(inline=True)
+def _find_changes(old: np.ndarray, new: np.ndarray, places: np.ndarray) -> int:
+    """Gives their number. `places` needs one entry to spare."""
+    count = 0
+    for block in range(len(old) // _BLOCK):
+        found = _differing(old, new, block)
+        for _ in range(2):  # few blocks have more; a place is noted in any case, and kept only if it is one
+            places[np.uint64(count)] = block * _BLOCK + trailing_zeros(found)
+            count, found = count + (found != 0), found & (found - 1)
+        while found:
+            places[np.uint64(count)] = block * _BLOCK + trailing_zeros(found)
+            count, found = count + 1, found & (found - 1)
+    for i in range(len(old) // _BLOCK * _BLOCK, len(old)):
+        places[count] = i
+        count += old[i] != new[i]
+    return count
+
+
+@kernel(inline=True)
+def _tabulate(classes: np.ndarray, size: int, tile: int, number: int, totals: np.ndarray) -> None:
+    """`totals[n]` becomes the class's number of values in the tile's first n spans."""
+    spans, total = min((size - tile + _SPAN - 1) // _SPAN, _BLOCK), 0
+    for span in range(spans):
+        total += _count_in_span(classes, tile // _BLOCK + 4 * span, number)
+        totals[np.uint64(span + 1)] = total
+    for span in range(spans, _BLOCK):
+        totals[np.uint64(span + 1)] = total
+
+
+@kernel()
+def _to_gaps(classes: np.ndarray, size: int, starts: np.ndarray, ends: np.ndarray, places: np.ndarray) -> None:
+    """Replaces each class's rising places with the number of its unchanged values before each. Uses up `starts`."""
+    totals = np.zeros(_BLOCK + 1, np.int16)
+    firsts = np.zeros(_CLASSES, np.int64)  # the rank in the tile of the value after the class's last change
+    numbers = np.flatnonzero(starts != ends)
+    for tile in range(0, size, _TILE):
+        for number in numbers:
+            i, end, first = np.uint64(starts[number]), np.uint64(ends[number]), firsts[number]
+            if i == end:
+                continue
+            _tabulate(classes, size, tile, number, totals)
+            while i < end and places[i] < tile + _TILE:
+                place = places[i]
+                rank, block = np.int64(totals[np.uint64(place - tile >> 8)]), place >> 8 << 2
+                for n in range(3):  # the span's blocks before the place's own; the shift masks out the others
+                    rank += _count_ones(_members(classes, block + n, number)) & (block + n - (place >> 6)) >> 63
+                rank += _count_ones(_members(classes, place >> 6, number) & ~(-1 << (place & 63)))
+                places[i], first, i = rank - first, rank + 1, i + np.uint64(1)
+            starts[number], firsts[number] = i, first - totals[_BLOCK]
+
+
+@kernel(inline=True)
+def _select(classes: np.ndarray, block: int, number: int, rank: int) -> int:
+    """The place of a class's value that has `rank` others before it in the span that starts at a block."""
+    start, passed, left = block, 0, rank
+    for n in range(3):
+        passed += _count_ones(_members(classes, start + n, number))
+        is_beyond = passed - rank - 1 >> 63  # all ones or none
+        block, left = block - is_beyond, rank - passed & is_beyond | left & ~is_beyond
+    members, place = _members(classes, block, number), 0
+    for halving in range(3):
+        width = 32 >> halving
+        lower = _count_ones(members >> place & (1 << width) - 1)
+        is_beyond = lower - left - 1 >> 63
+        place, left = place + (width & is_beyond), left - (lower & is_beyond)
+    return block * _BLOCK + place + _ONES_OF_BYTES[np.uint64(members >> place & 0xFF), np.uint64(left)]
+
+
+@kernel()
+def _to_places(
+    values: np.ndarray, shift: int, mask: int, starts: np.ndarray, ends: np.ndarray, gaps: np.ndarray
+) -> bool:
+    """The inverse of `_to_gaps`. False if a gap leads past the values."""
+    totals, firsts, last = np.zeros(_BLOCK + 1, np.int16), np.zeros(_CLASSES, np.int64), 0
+    later_totals, classes, numbers = totals[1:], np.empty(_TILE, np.uint8), np.flatnonzero(starts != ends)
+    for tile in range(0, len(values) if len(numbers) else 0, _TILE):
+        _classify(values[tile : tile + _TILE], shift, mask, classes)
+        for number in numbers:
+            i, end, first = np.uint64(starts[number]), np.uint64(ends[number]), firsts[number]
+            if i == end:
+                continue
+            _tabulate(classes, len(values) - tile, 0, number, totals)
+            while i < end and gaps[i] < totals[_BLOCK] - first:
+                rank = first + gaps[i]
+                span = _count_ones(_up_to(later_totals, rank))
+                gaps[i] = tile + _select(classes, 4 * span, number, rank - totals[np.uint64(span)])
+                last, first, i = max(last, gaps[i]), rank + 1, i + np.uint64(1)
+            starts[number], firsts[number] = i, first - totals[_BLOCK]
+    return last < len(values) and not len(np.flatnonzero(starts != ends))
 
 
 @kernel()
@@ -66,33 +266,32 @@ def _encoder(word_bytes: int) -> Kernel:
     def encode_words(old: np.ndarray, new: np.ndarray, shift: int, mask: int, data: np.ndarray) -> tuple[int, int]:
         """Gives the number of changes and of bits, or −1 bits if they do not fit in `data`."""
         size = min(len(old), CHUNK) + 1
-        places, ranks = np.empty(size, np.uint32), np.empty(size, np.uint32)
-        gaps, steps, scratch = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
+        places, classes = np.empty(size, np.uint32), np.empty(size + _SPAN, np.uint8)
+        numbers, differences = np.empty(size, np.uint8), np.empty(size, old.dtype)
         total, position = 0, _START
         for first in range(0, len(old), CHUNK):
             before, after = old[first : first + CHUNK], new[first : first + CHUNK]
-            seen, found = np.zeros(_CLASSES, np.uint32), np.uint64(0)
-            for i in range(len(before)):  # without a branch: every value is noted, and kept only if it changed
-                word = before[np.uint64(i)]
-                group = np.uint64(word >> shift & mask)
-                rank = seen[group]
-                seen[group], places[found], ranks[found] = rank + 1, i, rank
-                found += np.uint64(word != after[np.uint64(i)])
+            changes, counts = 0, np.zeros(_CLASSES, np.uint32)
+            for tile in range(0, len(before), _TILE):
+                here, there = before[tile : tile + _TILE], after[tile : tile + _TILE]
+                _classify(here, shift, mask, classes[tile:])
+                noted, changes = changes, changes + _find_changes(here, there, places[changes:])
+                for change in range(np.uint64(noted), np.uint64(changes)):
+                    places[change] = place = np.uint32(tile + places[change])
+                    numbers[change], differences[change] = classes[place], after[place] - before[place]
+                    counts[numbers[change]] += 1
 
-            changes, counts = int(np.int64(found)), np.zeros(_CLASSES, np.uint32)
-            for change in range(changes):
-                counts[np.uint64(before[places[change]] >> shift & mask)] += 1
-            ends, next_ranks, used = np.zeros(_CLASSES, np.uint32), np.zeros(_CLASSES, np.uint32), np.int64(0)
+            starts, ends, used = np.zeros(_CLASSES, np.uint32), np.zeros(_CLASSES, np.uint32), np.int64(0)
             for number in range(_CLASSES):
-                ends[number] = ends[number - 1] + counts[number - 1] if number else 0
+                starts[number] = ends[number] = ends[number - 1] + counts[number - 1] if number else 0
                 used += counts[number] > 0
+            gaps, steps = np.empty(changes, np.int64), np.empty(changes, np.int64)
+            scratch = np.empty(changes + 1, np.int64)
             for change in range(changes):
-                word = before[places[change]]
-                group = np.uint64(word >> shift & mask)
-                slot = ends[group]
-                gaps[slot] = np.int64(ranks[change]) - np.int64(next_ranks[group])
-                steps[slot] = (np.int64(after[places[change]]) - np.int64(word)) << spare_bits >> spare_bits
-                ends[group], next_ranks[group] = slot + 1, ranks[change] + 1
+                slot = ends[numbers[change]]
+                gaps[slot], ends[numbers[change]] = places[change], slot + 1
+                steps[slot] = np.int64(differences[change]) << spare_bits >> spare_bits
+            _to_gaps(classes, len(before), starts, ends, gaps)
 
             position, next_number = put_number(data, position, used), 0
             for number in range(_CLASSES):
@@ -121,8 +320,7 @@ def _decoder(word_bytes: int) -> Kernel:
         total, position = 0, _START
         for first in range(0, len(old), CHUNK):
             before = old[first : first + CHUNK]
-            slots, ends = np.zeros(_CLASSES, np.uint32), np.zeros(_CLASSES, np.uint32)
-            waits = np.full(_CLASSES, -1, np.int64)  # values of each class to pass before its next change
+            starts, ends = np.zeros(_CLASSES, np.uint32), np.zeros(_CLASSES, np.uint32)
             used, position = get_number(data, position)
             number, found = -1, 0
             for _ in range(used):
@@ -132,22 +330,13 @@ def _decoder(word_bytes: int) -> Kernel:
                 if position < 0 or number >= _CLASSES or end > min(len(before), len(places) - total):
                     return -1
                 position = _get_class(data, position, gaps[found:end], steps[found:end], scratch)
-                slots[number], ends[number], waits[number], found = found, end, gaps[found], end
-            if position < 0:
+                starts[number], ends[number], found = found, end, end
+            if position < 0 or not _to_places(before, shift, mask, starts, ends, gaps):
                 return -1
-            goal = total + found
-            for i in range(len(before) if found else 0):
-                word = before[np.uint64(i)]
-                group = np.uint64(word >> shift & mask)
-                wait = waits[group]
-                waits[group] = wait - 1
-                if wait == 0:
-                    slot = slots[group]
-                    places[np.uint64(total)], values[np.uint64(total)] = first + i, np.int64(word) + steps[slot]
-                    total, slots[group] = total + 1, slot + 1
-                    waits[group] = gaps[slot + np.uint32(1)] if slot + 1 < ends[group] else -1
-            if total != goal:
-                return -1
+            for i in range(found):
+                place = np.uint64(gaps[i])
+                places[total + i], values[total + i] = first + gaps[i], np.int64(before[place]) + steps[i]
+            total += found
         return position if total == len(places) else -1
 
     return decode_words
@@ -162,7 +351,7 @@ def encode(old: np.ndarray, new: np.ndarray, dtype: str) -> tuple[int, np.ndarra
 
 
 def decode(old: np.ndarray, dtype: str, count: int, code: memoryview) -> tuple[np.ndarray, np.ndarray]:
-    """Positions and new values."""
+    """Positions, in no order, and new values."""
     if count > min(len(old), 8 * len(code)):  # each change has a sign bit
         raise PatchError(f"the patch declares {count} changes, more than it or its tensor can hold")
     data = np.frombuffer(bytearray(code) + bytes(rice.SLACK), np.uint8)
