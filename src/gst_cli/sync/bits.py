@@ -20,6 +20,7 @@ HASH_BYTES = 16
 MAX_LAYOUT_BYTES = 1 << 24
 _MAX_DIMENSIONS = 32
 _MAX_ELEMENTS = 1 << 48
+DTYPES = {name: dtype for name, dtype in vars(torch).items() if isinstance(dtype, torch.dtype)}
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -31,7 +32,20 @@ def words(tensor: Tensor) -> Tensor:
     return tensor.view(_WORDS[tensor.element_size()])
 
 
-def _is_plain(tensor: object) -> bool:
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def place(tensor: Tensor) -> object:
+    """Equal for two names of one tensor."""
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def is_expanded(tensor: Tensor) -> bool:
+    return any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def is_plain(tensor: object) -> bool:
     """Whether its values are the bits in its memory."""
     if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
         return False
@@ -41,22 +55,25 @@ def _is_plain(tensor: object) -> bool:
 class Bits:
     """`arrays` are views of contiguous CPU tensors and copies of the others. Names for one tensor share one array."""
 
-    def __init__(self, state: State) -> None:
-        self.names = names = sorted(state)
-        self.tensors = [state[name] for name in names]
-        self.arrays: list[np.ndarray] = []
-        layout = []
-        seen: dict[object, np.ndarray] = {}
-        for name, tensor in zip(names, self.tensors, strict=True):
-            if not _is_plain(tensor):
-                raise PatchError(f"{name} is not a plain tensor")
-            layout.append((name, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)))
-            place = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-            if place not in seen:
-                seen[place] = words(tensor).cpu().numpy().ravel()
-            self.arrays.append(seen[place])
-        self.layout: Layout = tuple(layout)
+    def __init__(self, state: State, arrays: list[np.ndarray] | None = None) -> None:
+        """A caller that has the `arrays` of plain tensors already may give them, in the order of the names."""
+        self.names = sorted(state)
+        self.tensors = [state[name] for name in self.names]
+        self.arrays = self._arrays() if arrays is None else arrays
+        pairs = zip(self.names, self.tensors, strict=True)
+        self.layout: Layout = tuple((name, dtype_name(tensor.dtype), tuple(tensor.shape)) for name, tensor in pairs)
         self.nbytes = sum(array.nbytes for array in self.arrays)
+
+    def _arrays(self) -> list[np.ndarray]:
+        arrays: list[np.ndarray] = []
+        seen: dict[object, np.ndarray] = {}
+        for name, tensor in zip(self.names, self.tensors, strict=True):
+            if not is_plain(tensor):
+                raise PatchError(f"{name} is not a plain tensor")
+            if (where := place(tensor)) not in seen:
+                seen[where] = words(tensor).cpu().numpy().ravel()
+            arrays.append(seen[where])
+        return arrays
 
     def hash(self) -> bytes:
         digest = xxhash.xxh3_128()
@@ -65,7 +82,7 @@ class Bits:
         return digest.digest()
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=64)
 def encode_layout(layout: Layout) -> bytes:
     text = json.dumps(layout, separators=(",", ":")).encode()
     if len(text) > MAX_LAYOUT_BYTES:

@@ -139,3 +139,12 @@ def decode(form: int, reader: Reader, target: np.ndarray, dtype: str) -> Changes
     else:
         raise PatchError(f"the patch uses the unknown form {form}")
     return Changes(positions, reader.array(target.dtype, len(positions)))
+
+
+def count(form: int, reader: Reader, size: int, word_bytes: int) -> int:
+    """Reads past a tensor's changes, and gives their number. Unlike `decode`, it needs no old values."""
+    if form == Form.CODED:
+        changed, _ = reader.number(), reader.sized()
+        return changed
+    target = np.broadcast_to(np.zeros((), f"u{word_bytes}"), size)
+    return len(decode(form, reader, target, "").values)

@@ -33,9 +33,13 @@ def apply_patch(state: State, patch: bytes) -> None:
     apply(Bits(state), Reader(patch))
 
 
-def encode(old: Bits, new: Bits, encoding: str) -> bytes:
+def encode(old: Bits, new: Bits, encoding: str, hashes: tuple[bytes, bytes] | None = None) -> bytes:
+    """`hashes` are those of `old` and `new`, if the caller has them."""
     bits.require_same_layout(old.layout, "the old weights", new.layout, "the new")
-    parts: list[bytes | memoryview] = [wire.sized(bits.encode_layout(new.layout)), old.hash(), new.hash()]
+    parts: list[bytes | memoryview] = [
+        wire.sized(bits.encode_layout(new.layout)),
+        *(hashes or (old.hash(), new.hash())),
+    ]
     old_names: dict[int, int] = {}  # the first for each array
     new_names: dict[int, int] = {}
     for number, (before, after) in enumerate(zip(old.arrays, new.arrays, strict=True)):
@@ -51,7 +55,18 @@ def _same(left: np.ndarray, right: np.ndarray) -> bool:
     return left is right or np.array_equal(left, right)
 
 
-def _decode(state: Bits, reader: Reader) -> list[Changes]:
+def read_hashes(state: Bits, reader: Reader) -> tuple[bytes, bytes]:
+    """Of the base and the result. The patch must be for tensors like these."""
+    if reader.kind is not Kind.PATCH:
+        raise PatchError("the message is not a patch")
+    if (layout := reader.sized()) != bits.encode_layout(state.layout):
+        theirs = bits.decode_layout(layout, len(json.dumps(state.layout)) + _SPARE_LAYOUT_BYTES)
+        bits.require_same_layout(theirs, "the patch", state.layout, "the weights")
+    return bytes(reader.take(bits.HASH_BYTES)), bytes(reader.take(bits.HASH_BYTES))
+
+
+def read_changes(state: Bits, reader: Reader) -> list[Changes]:
+    """Each tensor's, which follow the hashes. They are right only if `state` is the base."""
     decoded: list[Changes] = []
     for number, array in enumerate(state.arrays):
         form = reader.take(1)[0]
@@ -66,12 +81,7 @@ def _decode(state: Bits, reader: Reader) -> list[Changes]:
 
 
 def apply(state: Bits, reader: Reader) -> None:
-    if reader.kind is not Kind.PATCH:
-        raise PatchError("the message is not a patch")
-    if (layout := reader.sized()) != bits.encode_layout(state.layout):
-        theirs = bits.decode_layout(layout, len(json.dumps(state.layout)) + _SPARE_LAYOUT_BYTES)
-        bits.require_same_layout(theirs, "the patch", state.layout, "the weights")
-    base, result, current = reader.take(bits.HASH_BYTES), reader.take(bits.HASH_BYTES), state.hash()
+    (base, result), current = read_hashes(state, reader), state.hash()
     if current == result:
         return
     if current != base:
@@ -79,10 +89,10 @@ def apply(state: Bits, reader: Reader) -> None:
 
     edits = {}  # by array and changes, so that a tensor with two names is edited once
     for (name, *_), tensor, array, edit in zip(
-        state.layout, state.tensors, state.arrays, _decode(state, reader), strict=True
+        state.layout, state.tensors, state.arrays, read_changes(state, reader), strict=True
     ):
         if len(edit.values):
-            if any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)):
+            if bits.is_expanded(tensor):
                 raise PatchError(f"tensor {name} is an expanded view, which cannot be changed in place")
             edits[id(array), id(edit)] = tensor, array, edit
     undo = [

@@ -1,7 +1,10 @@
-"""The two ends of a sync. Only bytes pass between them: numbered updates one way, acknowledgements the other."""
+"""The two ends of a sync. Only bytes pass between them: numbered updates one way, acknowledgements the other.
+
+A store's two ends follow the rules here and send the same messages, for a few megabytes of the weights at a time.
+"""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import torch
@@ -44,6 +47,36 @@ def _count_changes(old: Bits, new: Bits) -> dict[str, int]:
         if overflowed and dtype in _EXPONENTS:
             raise NonFiniteWeightsError(f"{name} is not finite in {dtype}")
     return counts
+
+
+@functools.cache
+def _largest_exponent(word_bytes: int) -> Kernel:
+    narrow = getattr(np, f"int{8 * word_bytes}")  # left to itself, Numba would widen each value to 64 bits
+
+    @kernel(str(word_bytes))
+    def largest_exponent(words: np.ndarray, exponent: int) -> int:
+        largest = narrow(0)
+        for i in range(len(words)):
+            largest = max(largest, narrow(words[i] & narrow(exponent)))
+        return largest
+
+    return largest_exponent
+
+
+def is_finite(words: np.ndarray, dtype: str) -> bool:
+    """Of bit patterns. It is many times faster than counting the changes too."""
+    exponent = _EXPONENTS.get(dtype)
+    return not exponent or _largest_exponent(words.itemsize)(words, exponent) != exponent
+
+
+def published_dtype(own: torch.dtype, wanted: torch.dtype | None) -> torch.dtype:
+    """Only floats are cast, and not those of one byte, which would grow."""
+    return wanted if wanted and own.is_floating_point and own.itemsize > 1 else own
+
+
+def anchor_is_shorter(patch_bytes: Iterable[int], anchor_bytes: int) -> bool:
+    """Whether a receiver that needs all these patches is better off with whole weights."""
+    return sum(patch_bytes) > anchor_bytes
 
 
 def _has_shapes(weights: State, layout: Layout) -> bool:
@@ -121,13 +154,13 @@ class Publisher(Stateful):
             patch.apply_patch(old, patch.encode_patch(old, new, str(self._encoding)))
 
     def _cast(self, name: str, tensor: Tensor) -> Tensor:
-        dtype = self._dtype if tensor.is_floating_point() and name not in self._exact else tensor.dtype
+        dtype = published_dtype(tensor.dtype, None if name in self._exact else self._dtype)
         return torch.empty(tensor.shape, dtype=dtype).copy_(tensor)
 
     def _remember(self, message: bytes, result: Bits) -> None:
         """Patches are dropped once an anchor is the shorter way to catch up."""
         self._patches.append(_update(self.version + 1, message))
-        while len(self._patches) > 1 and sum(map(len, self._patches)) > result.nbytes:
+        while len(self._patches) > 1 and anchor_is_shorter(map(len, self._patches), result.nbytes):
             del self._patches[0]
 
     def updates_since(self, version: int) -> list[bytes]:

@@ -10,8 +10,6 @@ from gst_cli.sync import bits, wire
 from gst_cli.sync.bits import Bits
 from gst_cli.sync.wire import Kind, PatchError, Reader
 
-_DTYPES = {name: dtype for name, dtype in vars(torch).items() if isinstance(dtype, torch.dtype)}
-
 
 def encode(state: Bits, description: bytes) -> bytes:
     head = wire.sized(bits.encode_layout(state.layout)), wire.sized(description)
@@ -22,10 +20,21 @@ def decode(reader: Reader) -> tuple[dict[str, Tensor], bytes]:
     layout, description = bits.decode_layout(reader.sized()), bytes(reader.sized())
     state = {}
     for name, dtype, shape in layout:
-        if dtype not in _DTYPES:
+        if dtype not in bits.DTYPES:
             raise PatchError(f"tensor {name} has the unknown dtype {dtype}")
-        data = reader.take(math.prod(shape) * _DTYPES[dtype].itemsize)
-        state[name] = torch.empty(shape, dtype=_DTYPES[dtype])
+        data = reader.take(math.prod(shape) * bits.DTYPES[dtype].itemsize)
+        state[name] = torch.empty(shape, dtype=bits.DTYPES[dtype])
         bits.words(state[name]).numpy().ravel().view(np.uint8)[:] = data
     reader.finish()
     return state, description
+
+
+def decode_into(state: Bits, reader: Reader) -> None:
+    """For tensors whose arrays are their own memory."""
+    if reader.kind is not Kind.SNAPSHOT:
+        raise PatchError("the message is not a snapshot")
+    bits.require_same_layout(bits.decode_layout(reader.sized()), "the snapshot", state.layout, "the weights")
+    reader.sized()
+    for array in state.arrays:
+        array.view(np.uint8)[:] = reader.take(array.nbytes)
+    reader.finish()

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 import xxhash
 
-_MAGIC = b"PULS"
+MAGIC = b"PULS"
 VERSION = 1
-_HEAD_BYTES = len(_MAGIC) + 2
+_HEAD_BYTES = len(MAGIC) + 2
 _CHECKSUM_BYTES = 8
 
 
@@ -39,7 +39,7 @@ def sized(data: bytes) -> bytes:
 
 
 def seal(kind: Kind, parts: Iterable[bytes | memoryview]) -> bytes:
-    pieces, checksum = [_MAGIC, bytes((VERSION, kind)), *parts], xxhash.xxh3_64()
+    pieces, checksum = [MAGIC, bytes((VERSION, kind)), *parts], xxhash.xxh3_64()
     for piece in pieces:
         checksum.update(piece)
     return b"".join((*pieces, checksum.digest()))
@@ -50,9 +50,9 @@ class Reader:
 
     def __init__(self, message: bytes | memoryview) -> None:
         view = memoryview(message)
-        if len(view) < _HEAD_BYTES + _CHECKSUM_BYTES or view[: len(_MAGIC)] != _MAGIC:
+        if len(view) < _HEAD_BYTES + _CHECKSUM_BYTES or view[: len(MAGIC)] != MAGIC:
             raise PatchError("this is not a sync message, or it is cut short")
-        version, kind = view[len(_MAGIC) : _HEAD_BYTES]
+        version, kind = view[len(MAGIC) : _HEAD_BYTES]
         if xxhash.xxh3_64_digest(view[:-_CHECKSUM_BYTES]) != view[-_CHECKSUM_BYTES:]:
             raise PatchError("the message is truncated or corrupt: its checksum does not match")
         if version != VERSION or kind not in tuple(Kind):
