@@ -33,6 +33,8 @@ hydra:
         gst-run command=eval path=RUN_DIR_OR_POLICY  score a policy [eval.episodes=N seed=N eval.video=true]
         gst-run command=report path=DIR              tables and plots over the runs below DIR
         gst-run command=export path=RUN_DIR          write ONNX and plain safetensors
+        gst-run command=publish path=DIR store=URL   add a Hugging Face folder to a store [dtype=keep anchor=true]
+        gst-run command=pull store=URL path=DIR      create that folder, or bring it to the newest version
 
       == Groups (choose with group=option) ==
       $APP_CONFIG_GROUPS

@@ -23,7 +23,7 @@ from gst_cli.papers import catalogue
 from gst_cli.runs import folder, resuming
 from gst_cli.sweep.plan import Launch, Sweep
 
-_COMMANDS = {"eval": "evaluate", "export": "export", "report": "report"}
+_COMMANDS = {"eval": "evaluate", "export": "export", "report": "report", "publish": "publish", "pull": "pull"}
 
 
 def _run(_: DictConfig) -> float:

@@ -4,9 +4,12 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from gst_cli.base import bucket
 from gst_cli.base.errors import InputError
 
 _PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "resume", "path", "eval.video", "env.data_dir")
+_STORE_KEYS = ("store", "sync.store")
+_UNSET = ("env.data_dir=null", "sync.store=null")
 
 
 def _quoted(text: str) -> str:
@@ -18,7 +21,9 @@ def parse(word: str) -> Override:
     key, equals, value = word.partition("=")
     if not equals and not word.startswith("~"):
         raise InputError(f"{word!r} is not of the form key=value; gst-run --help lists the keys")
-    if key.lstrip("+") in _PATH_KEYS and not value.startswith(("'", '"')) and word != "env.data_dir=null":
+    if key.lstrip("+") in ("path", *_STORE_KEYS) and bucket.is_url(value):
+        bucket.refuse_secrets(value)  # before any message can quote the word
+    if key.lstrip("+") in (*_PATH_KEYS, *_STORE_KEYS) and not value.startswith(("'", '"')) and word not in _UNSET:
         if not value:
             raise InputError(f"{key} needs a path")
         word = f"{key}={_quoted(value)}"
