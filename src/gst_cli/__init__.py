@@ -1,20 +1,32 @@
 """Deep reinforcement learning with compressed weights."""
 
 import os
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, overload
 
 if TYPE_CHECKING:
     from gst_cli.policy.file import Policy
+    from gst_cli.policy.following import Follower
 
 __version__ = "0.1.0"
 __all__ = ["load_policy"]
 
 
-def load_policy(path: str | os.PathLike[str]) -> "Policy":
-    """Load a policy.gst, or the one in a run's folder. The result maps NumPy observations to actions.
+@overload
+def load_policy(path: str | os.PathLike[str], *, follow: Literal[False] = False) -> "Policy": ...
+@overload
+def load_policy(path: str | os.PathLike[str], *, follow: Literal[True]) -> "Follower": ...
+def load_policy(path: str | os.PathLike[str], *, follow: bool = False) -> "Policy | Follower":
+    """Load a policy.gst, the one in a run's folder, or a store's newest. The result maps NumPy observations to actions.
 
-    A file that is missing, damaged or of a later format raises ValueError.
+    With `follow`, it keeps up with the store. A policy that is missing, damaged or of a later format raises ValueError.
     """
+    from gst_cli.base import bucket
+
+    if follow or (bucket.is_store(path) and not Path(path, "policy.gst").is_file()):
+        from gst_cli.policy.following import Follower
+
+        return Follower(path) if follow else Follower(path).policy
     from gst_cli.policy import file  # late, so that the command line starts without PyTorch
 
     return file.load(path)

@@ -12,6 +12,7 @@ from gst_cli.algos.config import ActorConfig, ControlConfig
 from gst_cli.algos.grpo.config import GRPOConfig
 from gst_cli.algos.registry import ALGORITHMS
 from gst_cli.base import cluster, machine
+from gst_cli.base.bucket import Bucket
 from gst_cli.base.errors import InputError, require
 from gst_cli.config import keys
 from gst_cli.config.schema import Config, EnvConfig
@@ -129,6 +130,8 @@ def check_feasible(config: Config) -> Config:
         if importlib.util.find_spec("ray") is None:  # importing it would be slow
             require("ray", "runtime=ray")
         cluster.require_reachable(config.ray.address)
+    if config.sync.store:
+        Bucket(config.sync.store).require_reachable()
     if config.device != "cpu":
         _check_cuda(config.device)
     return config

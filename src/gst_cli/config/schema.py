@@ -10,6 +10,7 @@ from pydantic.dataclasses import dataclass
 
 from gst_cli.algos import registry
 from gst_cli.algos.config import AlgoConfig, Context
+from gst_cli.base import bucket
 from gst_cli.base.fields import (
     NUMBER,
     Before,
@@ -191,6 +192,8 @@ class SyncConfig:
     error_feedback: Annotated[bool, UsedIf("sync.mode", _LOSSY)] = True
     keep: Annotated[Rate, UsedIf("sync.mode", ("topk", "layerwise"))] = 0.01
     threshold: Annotated[Positive, UsedIf("sync.mode", ("threshold", "adaptive"))] = 1e-3
+    store: Annotated[Annotated[str, AfterValidator(bucket.checked)] | None, Effect.NONE] = None
+    store_every_seconds: Annotated[float, Field(ge=0), NUMBER, Effect.NONE] = 1.0
 
     @property
     def sends(self) -> bool:

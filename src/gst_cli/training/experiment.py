@@ -9,6 +9,7 @@ from gst_cli.training.callbacks.compression import Compression
 from gst_cli.training.callbacks.drift import Drift
 from gst_cli.training.callbacks.evaluation import Evaluation
 from gst_cli.training.callbacks.metrics import Metrics, Source
+from gst_cli.training.callbacks.publishing import Publishing
 from gst_cli.training.callbacks.syncing import Direct, Syncing
 from gst_cli.training.loop import Callback
 from gst_cli.training.progress import Progress
@@ -32,6 +33,7 @@ class Experiment:
         self.learner, self.workers = self.setup.learner, self.setup.workers
         self.compression = Compression(config, self.learner, open_ended=self.setup.is_open_ended)
         self.syncing = (Syncing if config.sync.sends else Direct)(config, self.learner, self.workers, self.compression)
+        self.publishing = Publishing(config.sync, self.setup) if config.sync.store else None
         self.drift = Drift(self.learner, acting_dtype(config.sync)) if algo.task_kind == "text" else None
         self.evaluation = Evaluation(config.eval, self.setup.evaluate)
         sources: list[Source] = [self.syncing, self.workers, *([self.drift] if self.drift else []), self.learner]
@@ -45,7 +47,8 @@ class Experiment:
         """In order: the workers get the pruned weights, evaluation sees a worker's, and the log sees all."""
         scoring = [TrainingAccuracy()] if isinstance(self.setup, ClassifierSetup) else []
         drift = [self.drift] if self.drift else []
-        return [*scoring, self.compression, self.syncing, *drift, self.evaluation, self.metrics]
+        publishing = [self.publishing] if self.publishing else []
+        return [*scoring, self.compression, self.syncing, *publishing, *drift, self.evaluation, self.metrics]
 
     @property
     def pieces(self) -> dict[str, Stateful]:
@@ -60,5 +63,7 @@ class Experiment:
         return f"{self.config.env.id}, {self.config.algo.title}, {method}, seed {self.config.seed}"
 
     def close(self) -> None:
+        if self.publishing:
+            self.publishing.close()
         self.workers.close()
         self.setup.close()

@@ -68,6 +68,8 @@ def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, 
         experiment.syncing.start()
         experiment.metrics.open(directory, progress)
         checkpointing.save()
+        if experiment.publishing:
+            experiment.publishing.start(progress)
     machine.collect_garbage_as_usual()
     with display.ProgressDisplay(progress, experiment.compression) as bar:
         try:
@@ -80,10 +82,11 @@ def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, 
         experiment.evaluation.bring_up_to_date(progress)  # a resume may have moved the end here, or asked for more
         if experiment.metrics.rows[-1]["step"] != progress.step:
             experiment.metrics.after_update(progress, {})
-        _finish(experiment, directory, "finished")
     else:
         checkpointing.save()
-        _finish(experiment, directory, "interrupted")
+    if experiment.publishing:
+        experiment.publishing.bring_up_to_date(progress)
+    _finish(experiment, directory, "finished" if progress.step == config.steps else "interrupted")
 
 
 def _plot(experiment: Experiment) -> dict[str, bytes]:

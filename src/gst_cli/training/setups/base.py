@@ -1,7 +1,8 @@
 """What a run needs from a kind of task and its algorithm."""
 
 import abc
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from gst_cli.algos.base import Experience, Learner
 from gst_cli.base.spaces import Spaces
 from gst_cli.config.schema import Config, SyncConfig
 from gst_cli.policy import file as policy_file
+from gst_cli.policy import following
 from gst_cli.policy.actor import Actor
 from gst_cli.training.progress import Progress
 from gst_cli.training.scoring import Scores
@@ -32,6 +34,15 @@ class Setup(abc.ABC):
     @abc.abstractmethod
     def encode_policy(self, progress: Progress) -> bytes:
         """The first worker's policy, as the file `policy_name`."""
+
+    def policy_for_store(self, progress: Progress) -> tuple[dict[str, torch.Tensor], bytes]:
+        """The same policy, as a store's tensors and description."""
+        return following.unpacked(self.encode_policy(progress), self.workers.members[0].actor.weights())
+
+    @contextlib.contextmanager
+    def files_for_store(self) -> Iterator[str | None]:
+        """A folder of the files that go with those tensors, if any do."""
+        yield None
 
     def close(self) -> None:  # noqa: B027
         """Of a task that was kept for evaluation."""

@@ -1,7 +1,9 @@
 """GRPO on sums, as a run's setup."""
 
+import contextlib
 import copy
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from gst_cli.algos.grpo.learner import GRPO, Samples
 from gst_cli.base import seeding
 from gst_cli.base.seeding import Source
 from gst_cli.config.schema import Config
+from gst_cli.sync.protocol import published_dtype
 from gst_cli.tasks import arithmetic
 from gst_cli.tasks.arithmetic import Problem
 from gst_cli.training.progress import Progress
@@ -78,6 +81,7 @@ class TextSetup(Setup):
         self._config = config
         self.learner: Learner = GRPO(algo, device=config.device, fast_path=config.fast_path)
         tokenizer, master = language.load("AutoTokenizer", algo.model), self.learner.actor
+        self._tokenizer = tokenizer
         if algo.dither and acting_dtype(config.sync) == torch.bfloat16:
             language.dither(master, seeding.generator(config.seed, Source.INITIALISATION))
         here = config.workers if config.runtime == "local" else 1
@@ -97,3 +101,17 @@ class TextSetup(Setup):
         dtype, parameters = acting_dtype(self._config.sync), self._members[0].actor.named_parameters()
         weights = {name: parameter.detach().to("cpu", dtype).contiguous() for name, parameter in parameters}
         return safetensors.torch.save(weights, {"format_version": str(FORMAT_VERSION)})
+
+    def policy_for_store(self, progress: Progress) -> tuple[dict[str, Tensor], bytes]:
+        """Cast here, because the run's publisher casts nothing. A tied embedding stays one tensor."""
+        state, dtype = self._members[0].actor.state_dict(keep_vars=True), acting_dtype(self._config.sync)
+        cast = {tensor: tensor.detach().to(published_dtype(tensor.dtype, dtype)) for tensor in set(state.values())}
+        return {name: cast[tensor] for name, tensor in state.items()}, b""
+
+    @contextlib.contextmanager
+    def files_for_store(self) -> Iterator[str]:
+        model = self._members[0].actor
+        with tempfile.TemporaryDirectory() as folder:
+            for part in (model.config, model.generation_config, self._tokenizer):
+                part.save_pretrained(folder)
+            yield folder
