@@ -34,6 +34,8 @@ hydra:
         gst-run command=report path=DIR              tables and plots over the runs below DIR
         gst-run command=export path=RUN_DIR          write ONNX and plain safetensors, or C [format=c dtype=int8]
         gst-run command=inspect path=RUN_DIR         what each layer holds and costs [format=json plot=FILE.png]
+        gst-run command=publish path=DIR store=URL   add a Hugging Face folder to a store [dtype=keep anchor=true]
+        gst-run command=pull store=URL path=DIR      create that folder, or bring it to the newest version
 
       == Groups (choose with group=option) ==
       $APP_CONFIG_GROUPS

@@ -1,20 +1,33 @@
 """Deep reinforcement learning with compressed weights."""
 
 import os
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, overload
 
 if TYPE_CHECKING:
     from gst_cli.policy.file import Policy
+    from gst_cli.policy.following import Follower
 
 __version__ = "0.1.0"
 __all__ = ["load_policy"]
 
 
-def load_policy(path: str | os.PathLike[str] | bytes) -> "Policy":
-    """Load a policy.gst, its bytes, or the one in a run's folder. The result maps NumPy observations to actions.
+@overload
+def load_policy(path: str | os.PathLike[str] | bytes, *, follow: Literal[False] = False) -> "Policy": ...
+@overload
+def load_policy(path: str | os.PathLike[str], *, follow: Literal[True]) -> "Follower": ...
+def load_policy(path: str | os.PathLike[str] | bytes, *, follow: bool = False) -> "Policy | Follower":
+    """Load a policy.gst, its bytes, the one in a run's folder, or a store's newest. It maps observations to actions.
 
-    It needs only NumPy. A file that is missing, damaged or of a later format raises ValueError.
+    With `follow`, it keeps up with the store. A policy that is missing, damaged or of a later format raises ValueError.
     """
+    from gst_cli.base import bucket
     from gst_cli.policy import file
 
-    return file.decode(path) if isinstance(path, bytes) else file.load(path)
+    if isinstance(path, bytes):
+        return file.decode(path)
+    if follow or (bucket.is_store(path) and not Path(path, "policy.gst").is_file()):
+        from gst_cli.policy.following import Follower  # only a store needs more than NumPy
+
+        return Follower(path) if follow else Follower(path).policy
+    return file.load(path)

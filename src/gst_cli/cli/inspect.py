@@ -1,4 +1,4 @@
-"""`gst-run command=inspect path=RUN_DIR_OR_POLICY`: what each layer holds and costs, beside dense."""
+"""`gst-run command=inspect path=…`: what each layer of a run or a policy holds and costs, or what a patch or store has."""
 
 import dataclasses
 import json
@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic.dataclasses import dataclass
 
-from gst_cli.base import files
+from gst_cli.base import bucket, files
 from gst_cli.base.errors import InputError, notify
 from gst_cli.base.fields import one_of
 from gst_cli.config import checks, options
@@ -108,8 +108,23 @@ def _plot_path(name: object) -> Path:
     return path
 
 
+def _patch_or_store(address: str) -> list[str] | None:
+    """A run's folder that is also its store counts as a run."""
+    path = files.home_path(address)
+    if path.suffix != ".gst" if path.is_file() else bucket.is_store(address) and not (path / file.FILE_NAME).is_file():
+        from gst_cli.sync.describing import describe  # late, since it needs PyTorch
+
+        return describe(address)
+    return None
+
+
 def main(words: Sequence[str]) -> None:
     given = options.read(words, "command=inspect", ("path", "format", "plot"))
+    if "path" in given and (lines := _patch_or_store(str(given["path"]))):
+        if given.keys() - {"path"}:
+            raise InputError("format and plot are for a run or a policy, not for a patch or a store")
+        print(*lines, sep="\n")
+        return
     path = options.existing_path(given, "path", "command=inspect")
     plot = _plot_path(given.pop("plot")) if "plot" in given else None
     settings = checks.validate(_Settings, given)
