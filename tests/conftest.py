@@ -7,8 +7,8 @@ import torch
 from hypothesis import settings
 
 from gst_cli.base import machine
-from gst_cli.tasks.images import download
 from gst_cli.runs import plot
+from gst_cli.tasks.images import download
 from gst_cli.training.experiment import Experiment
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -1,11 +1,9 @@
 """A policy in a store: the tensors of a policy.gst, none of them packed, with its header as the description."""
 
 import json
-import tempfile
 import threading
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np

@@ -11,8 +11,7 @@ from gst_cli.algos.base import Experience, Learner
 from gst_cli.base.spaces import Spaces
 from gst_cli.config.schema import Config, SyncConfig
 from gst_cli.policy import file as policy_file
-from gst_cli.policy import writing
-from gst_cli.policy import following
+from gst_cli.policy import following, writing
 from gst_cli.policy.actor import Actor
 from gst_cli.training.progress import Progress
 from gst_cli.training.scoring import Scores
