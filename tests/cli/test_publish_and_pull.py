@@ -138,6 +138,23 @@ def test_files_come_and_go_with_the_store_but_for_the_users(places):
     assert not (places.copy / "a.txt").exists()
 
 
+def test_pulled_shard_that_the_user_copied_or_saved_again_is_theirs(places):
+    places.publish(shard="1MB")
+    places.pull()
+    shard, kept = places.copy / "model.safetensors", places.copy / "best.safetensors"
+    kept.write_bytes(first := shard.read_bytes())
+    places.publish(shard="1MB")
+    places.pull()
+    assert kept.read_bytes() == first
+    assert places.is_mirrored()
+    with safetensors.safe_open(shard, "pt") as opened:
+        metadata = opened.metadata()
+    for _ in range(8):  # the library writes the metadata in any order
+        shard.write_bytes(safetensors.torch.save({"w": torch.ones(1)}, metadata))
+        with pytest.raises(InputError, match="would be overwritten"):
+            places.pull()
+
+
 def test_damaged_store_leaves_the_folder_and_a_damaged_folder_is_repaired(places):
     places.publish()
     places.pull()

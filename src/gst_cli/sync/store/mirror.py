@@ -6,7 +6,7 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +26,6 @@ from gst_cli.sync.store.reader import Head, Progress, Rebuilt
 
 WORK = ".gst-pull"  # in the folder: a lock, the list of files written, and the next version while it is written
 SHARD_BYTES = 5 * 10**9  # for weights that did not come from files
-_MARK = {"format": "pt", "written_by": "gst-run pull"}
 _ADVICE = "move it away, or pull into another folder"
 
 
@@ -61,6 +60,11 @@ def _shard_index(shards: dict[str, Layout]) -> dict[str, bytes]:
     return {SHARD_INDEX: json.dumps({"metadata": {"total_size": size}, "weight_map": places}, indent=2).encode()}
 
 
+def _header(path: Path, tensors: Mapping[str, object]) -> bytes:
+    """Its start marks a shard as ours. A user's copy has another name, and the library would save it with no spaces."""
+    return json.dumps({"__metadata__": {"format": "pt", "pulled_as": path.name}, **tensors}).encode()
+
+
 def _begin_shard(path: Path, layout: Layout) -> dict[str, int]:
     """Writes the header, and gives each tensor's offset. The widest types come first, so that all are aligned."""
     header, starts, end = {}, {}, 0
@@ -69,7 +73,7 @@ def _begin_shard(path: Path, layout: Layout) -> dict[str, int]:
             raise InputError(f"a safetensors file cannot hold the {dtype} tensor {name}")
         starts[name], end = end, end + math.prod(shape) * DTYPES[dtype].itemsize
         header[name] = {"dtype": DTYPE_CODES[dtype], "shape": shape, "data_offsets": (starts[name], end)}
-    text = json.dumps({"__metadata__": _MARK, **header}, separators=(",", ":")).encode()
+    text = _header(path, header)
     text += b" " * (-len(text) % 8)
     path.write_bytes(len(text).to_bytes(8, "little") + text)
     return {name: 8 + len(text) + start for name, start in starts.items()}
@@ -92,9 +96,8 @@ def _write_shards(draft: Path, shards: dict[str, Layout], version: Iterable[Rebu
 
 def _is_our_shard(path: Path) -> bool:
     """By its first bytes, so that one that is cut short is still known."""
-    return files.head(path, 256)[8:].startswith(
-        json.dumps({"__metadata__": _MARK}, separators=(",", ":"))[:-1].encode()
-    )
+    mark = _header(path, {})[:-1]
+    return files.head(path, 8 + len(mark))[8:] == mark
 
 
 class _Mirror:
