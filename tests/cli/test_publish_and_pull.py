@@ -90,6 +90,19 @@ def test_trainers_state_dict_becomes_a_folder_and_the_command_carries_it_on(plac
     assert anchors(places.store) == [1]
 
 
+def test_publisher_keeps_the_files_of_the_model_that_it_carries_on(places):
+    places.publish()
+    places.pull()
+    with Publisher(places.store) as publisher:
+        publisher.publish(places.model.state_dict())
+    places.pull()
+    assert places.is_mirrored()
+    with Publisher(places.store) as publisher:
+        publisher.publish({"other": torch.ones(4)})
+    places.pull()
+    assert list(visible(places.copy)) == ["model.safetensors"]
+
+
 def test_floats_are_rounded_with_a_notice_unless_kept(places, capsys):
     places.model.float()
     (places.source / "optimizer.pt").write_text("state")

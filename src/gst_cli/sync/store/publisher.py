@@ -45,7 +45,7 @@ class Publisher:
         if not 0 < lease_seconds <= lease.MAX_SECONDS:
             raise InputError(f"lease_seconds={lease_seconds} must be above 0 and at most {lease.MAX_SECONDS}")
         self._dtype, self._exact = dtype, exact
-        self._files = {} if files is None else folder.side_files(home_path(os.fspath(files)))
+        self._files = None if files is None else folder.side_files(home_path(os.fspath(files)))
         bucket = Bucket(store, storage_options, retry_seconds)
         self._writer = Writer(bucket, keeps_copy=True, keep_anchors=keep_anchors, lease_seconds=lease_seconds)
 
@@ -67,7 +67,10 @@ class Publisher:
                 flat["values"] = state[piece.name].detach().reshape(-1)
             out.copy_(flat["values"][piece.start : piece.stop])
 
-        model = Model(tuple(sorted(layout)), fill, aliases, {}, self._files)
+        ordered = tuple(sorted(layout))
+        if self._files is None:
+            self._files = self._writer.files_beside(ordered)
+        model = Model(ordered, fill, aliases, {}, self._files)
         return self._writer.add(model, bytes(description), anchor=anchor).number
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """Adding versions to a store, and removing the old ones. Objects go first and the index last."""
 
+import contextlib
 import re
 import secrets
 import weakref
@@ -133,6 +134,14 @@ class Writer:
                     raise InputError(f"{where} would be overwritten, and gst-run did not write it") from None
         if self.index:
             self._number = self.index.newest.number
+
+    def files_beside(self, layout: Layout) -> dict[str, bytes]:
+        """The newest version's, if it has these tensors and so is the same model."""
+        self.open()
+        if self.index and self._manifest and self._manifest.tensors == layout:
+            with contextlib.suppress(DamagedStoreError):
+                return self._reader.files(Head(self.index, self._manifest))
+        return {}
 
     @torch.inference_mode()
     def add(self, model: Model, description: bytes, *, anchor: bool = False) -> Version:
