@@ -22,12 +22,15 @@ def load_policy(path: str | os.PathLike[str] | bytes, *, follow: bool = False) -
     With `follow`, it keeps up with the store. A policy that is missing, damaged or of a later format raises ValueError.
     """
     from gst_cli.base import bucket
+    from gst_cli.base.errors import InputError
     from gst_cli.policy import file
 
     if isinstance(path, bytes):
         return file.decode(path)
     if follow or (bucket.is_store(path) and not Path(path, "policy.gst").is_file()):
-        from gst_cli.policy.following import Follower  # only a store needs more than NumPy
-
+        try:
+            from gst_cli.policy.following import Follower
+        except ModuleNotFoundError as error:
+            raise InputError(f"a store needs gst-run's full install ({error}); NumPy alone loads a file") from error
         return Follower(path) if follow else Follower(path).policy
     return file.load(path)

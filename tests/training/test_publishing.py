@@ -1,3 +1,5 @@
+import json
+import sys
 import threading
 
 import numpy as np
@@ -6,12 +8,13 @@ import safetensors.torch
 import torch
 import transformers
 
+import policies
 import tiny_model
 from gst_cli import load_policy
 from gst_cli.base.bucket import Bucket
 from gst_cli.base.errors import InputError
 from gst_cli.base.signals import StopRequest
-from gst_cli.cli import pull
+from gst_cli.cli import evaluate, export, inspect, pull
 from gst_cli.config import checks, compose
 from gst_cli.policy import following
 from gst_cli.sync import Publisher, StoreBusyError, Subscriber
@@ -67,6 +70,34 @@ def test_follower_keeps_up_and_acts_on_while_the_store_is_damaged(tmp_path, monk
     trial.close()
 
 
+@pytest.mark.parametrize("kind", policies.KINDS)
+def test_every_kind_of_policy_acts_the_same_from_a_store(tmp_path, kind):
+    data, policy, observations, *_ = policies.KINDS[kind]()
+    with Publisher(tmp_path, None) as publisher:
+        publisher.publish(*following.unpacked(data, policy.actor.weights()))
+    assert np.array_equal(load_policy(tmp_path)(observations), policy(observations))
+
+
+def test_commands_take_a_policys_store_or_say_what_does(tmp_path, capsys):
+    trial, url = experiment(f"sync.store={tmp_path}/store"), f"file://{tmp_path}/store"
+    trial.publishing.start(trial.progress)
+    expected = trial.setup.evaluate(trial.progress).returns
+    trial.close()
+    evaluate.main([f"path={url}"])
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["returns"] == expected
+    with pytest.raises(InputError, match="is a URL, but an export needs"):
+        export.main([f"path={url}", "format=c"])
+    pull.main([f"store={url}", f"path={tmp_path}/copy"])
+    assert "give the store itself to load_policy" in capsys.readouterr().err
+
+
+def test_store_says_that_numpy_alone_is_not_enough(monkeypatch):
+    monkeypatch.delitem(sys.modules, following.__name__)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ValueError, match="needs gst-run's full install"):
+        load_policy("memory://run")
+
+
 def test_training_goes_on_while_the_store_is_down(tmp_path, monkeypatch, capsys):
     trial = experiment(f"sync.store={tmp_path}", "sync.store_every_seconds=0")
     trial.publishing.start(trial.progress)
@@ -102,6 +133,8 @@ def test_language_model_of_a_run_is_pulled_as_a_folder(tmp_path):
     assert transformers.AutoTokenizer.from_pretrained(tmp_path / "copy")("1+")["input_ids"] == [1, 10]
     with pytest.raises(InputError, match="holds weights, but no policy"):
         load_policy(tmp_path / "store")
+    with pytest.raises(InputError, match="a language model's run"):
+        inspect.main([f"path={tmp_path}/run"])
 
 
 def test_bad_store_is_refused_before_training(tmp_path):

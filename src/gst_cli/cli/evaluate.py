@@ -11,7 +11,7 @@ from typing import Any
 from pydantic.dataclasses import dataclass
 
 from gst_cli import load_policy
-from gst_cli.base import machine
+from gst_cli.base import bucket, machine
 from gst_cli.base.errors import InputError
 from gst_cli.base.fields import Count, Whole
 from gst_cli.base.spaces import Spaces
@@ -94,10 +94,11 @@ def _film(player: Player, trial: Origin, spaces: Spaces, destination: video.Dest
 
 def main(words: Sequence[str]) -> None:
     given = options.read(words, "command=eval", ("path", *TRIAL_KEYS, "eval.video"))
-    path = options.existing_path(given, "path", "command=eval")
+    url = given["path"] if bucket.is_url(str(given.get("path"))) else None
+    path = Path() if url else options.existing_path(given, "path", "command=eval")
     film = video.destination(given.get("eval.video", "false"), path if path.is_dir() else path.parent)
     kind = exported.BY_SUFFIX.get(path.suffix.lower()) if path.is_file() else None
-    policy = kind(path) if kind else load_policy(path)
+    policy = kind(path) if kind else load_policy(url or path)
     trial = trial_for(policy, given)
     if isinstance(policy, Policy):
         machine.use_threads(1)

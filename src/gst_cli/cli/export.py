@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 from pydantic.dataclasses import dataclass
 
-from gst_cli.base import files
+from gst_cli.base import bucket, files
 from gst_cli.base.errors import InputError, notify
 from gst_cli.base.fields import one_of
 from gst_cli.cli import evaluate
@@ -112,6 +112,10 @@ def _quantised(policy: Policy, given: dict[str, Any]) -> tuple[Program, list[str
 def main(words: Sequence[str]) -> None:
     given = options.read(words, "command=export", ("path", "format", "dtype", "expand", *_INT8_KEYS))
     settings = _settings(given)
+    if bucket.is_url(str(given.get("path"))):
+        raise InputError(
+            f"path={given['path']} is a URL, but an export needs a run's folder or a {file.FILE_NAME} file"
+        )
     path = file.locate(options.existing_path(given, "path", "command=export"))
     policy, guards = file.load(path), _TARGETS[settings.format]
     if path.suffix.lower() in guards:

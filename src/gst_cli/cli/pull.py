@@ -15,15 +15,18 @@ def main(words: Sequence[str]) -> None:
         raise InputError("command=pull needs store=URL and path=MODEL_DIR")
     bucket, path = Bucket(given["store"]), home_path(given["path"])
     bucket.require_reachable()
+    from gst_cli.policy import following
     from gst_cli.sync import PatchError
     from gst_cli.sync.store import mirror
 
     try:
         with bars.shown() as progress:
-            version, route, has_config = mirror.pull(bucket, path, progress)
+            version, route, has_config, description = mirror.pull(bucket, path, progress)
     except PatchError as error:
         raise InputError(str(error)) from None
-    if not has_config and not (path / "config.json").exists():
+    if following.is_policy(description):
+        notify("these are a policy's bare tensors; to run it, give the store itself to load_policy or command=eval")
+    elif not has_config and not (path / "config.json").exists():
         notify("the store has no config.json, which from_pretrained needs; a Publisher takes it from files=")
     if not route.steps:
         print(f"{path} is already at version {version}")

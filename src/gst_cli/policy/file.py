@@ -42,6 +42,8 @@ def locate(path: str | os.PathLike[str]) -> Path:
     path = Path(path)
     if path.is_dir():
         path /= FILE_NAME
+        if not path.exists() and path.with_suffix(".safetensors").is_file():
+            raise InputError(f"{path.parent} has no {FILE_NAME}, only plain weights, as a language model's run leaves")
     if not path.is_file():
         raise InputError(f"there is no policy at {path}; give a run's folder or a {FILE_NAME} file")
     return path

@@ -31,6 +31,10 @@ def unpacked(policy: bytes, weights: Mapping[str, Tensor]) -> tuple[dict[str, Te
     return tensors, json.dumps(header, separators=(",", ":")).encode()
 
 
+def is_policy(description: bytes) -> bool:
+    return description.startswith(b'{"format_version":') and b'"architecture":' in description
+
+
 class Follower:
     """Acts as the newest policy that it has loaded from a store, whose attributes are also its own.
 

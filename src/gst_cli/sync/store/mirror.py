@@ -33,6 +33,7 @@ class Pulled(NamedTuple):
     version: int
     route: Route
     has_config: bool
+    description: bytes
 
 
 def _shards(model: Manifest) -> dict[str, Layout]:
@@ -162,7 +163,7 @@ class _Mirror:
             if not path.exists() or path.read_bytes() != data or (name == SHARD_INDEX and any(self._draft.iterdir())):
                 files.write_atomically(self._draft / name, data)
         self._swap(shards, small)
-        return Pulled(head.index.newest.number, route, "config.json" in small)
+        return Pulled(head.index.newest.number, route, "config.json" in small, head.index.description)
 
     def _side_files(self, head: Head) -> dict[str, bytes]:
         """From the folder if they are all there, since a tokenizer outweighs many patches."""
