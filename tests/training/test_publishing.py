@@ -56,9 +56,7 @@ def test_follower_keeps_up_and_acts_on_while_the_store_is_damaged(tmp_path, monk
 
     advance(trial, 110, trial.publishing)
     actions = act_and_wait()
-    assert np.array_equal(
-        actions, trial.setup.spaces.to_bounds(trial.workers.members[0].actor.act(np.float32(OBSERVATIONS)))
-    )
+    assert np.array_equal(actions, load_policy(trial.setup.encode_policy(trial.progress))(OBSERVATIONS))
     assert (follower.origin.step, follower.version) == (110, 6)
     advance(trial, 2, trial.publishing)
     for path in objects(tmp_path, f"{7:012}-*"):

@@ -1,4 +1,4 @@
-"""`gst-run command=inspect path=…`: what each layer of a run or a policy holds and costs, or what a patch or store has."""
+"""`gst-run command=inspect path=…`: what a run, a policy, a patch or a store holds and costs."""
 
 import dataclasses
 import json
