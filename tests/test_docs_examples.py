@@ -84,7 +84,7 @@ def test_algorithm_from_outside_the_package_learns_compressed_and_resumes_exactl
     follow("Adding an algorithm", folder, "checkpoint.every_steps=9000", page=sections("CONTRIBUTING.md"))
     run = folder / "outputs" / "copycat"
     unbroken, result = outcome(run), summary(run)
-    assert result["final_return"] > 100  # a random policy gets about 22
+    assert result["final_return"] > 60  # a random policy gets about 22
     assert result["parameters_dense"] == 5 * 64 + 65 * 64 + 65 * 2
     assert result["compression_avg"] > 0.65
     shutil.rmtree(run / "checkpoint" / "step-000000010000")

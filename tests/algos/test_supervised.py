@@ -94,7 +94,8 @@ def test_acting_copy_gets_the_batch_norm_statistics_unrounded(words):
     assert (ours["1.running_var"] != 1).all()
 
 
-def test_image_that_breaks_in_mid_run_is_named_and_no_step_is_lost(tmp_path, words):
+def test_image_that_breaks_in_mid_run_is_named_and_no_step_is_lost(tmp_path, words, monkeypatch):
+    monkeypatch.setattr("gst_cli.tasks.images.data.ImageData.check", lambda _: None)  # as if its sample missed it
     train(tmp_path / "unbroken", *words)
     path = tmp_path / "images/val/a/0.png"
     whole = path.read_bytes()
@@ -103,7 +104,8 @@ def test_image_that_breaks_in_mid_run_is_named_and_no_step_is_lost(tmp_path, wor
         train(tmp_path / "run", *words)
     assert summary(tmp_path / "run")["status"] == "failed"
     path.write_bytes(whole)
-    assert resume(tmp_path / "run")["weights_sha256"] == summary(tmp_path / "unbroken")["weights_sha256"]
+    resumed = resume(tmp_path / "run", "env.fingerprint=null")
+    assert resumed["weights_sha256"] == summary(tmp_path / "unbroken")["weights_sha256"]
     assert [row["step"] for row in rows(tmp_path / "run")] == list("0123456")
 
 

@@ -125,9 +125,9 @@ def python(code, **environment):
 
 def test_a_second_process_loads_kernels_from_disk():
     code = """
-from gst_cli.compress.fast import linear
+from gst_cli.kernels import linear
 from gst_cli.nets import warmup
-from gst_cli.compress.structures import DENSE
+from gst_cli.kernels.structures import DENSE
 warmup.compile_mlp([])
 print(sum(linear.backward_kernel(DENSE).stats.cache_hits.values()))
 """
@@ -140,8 +140,8 @@ def test_kernels_are_right_with_narrower_vectors(tmp_path):
     code = f"""
 import runpy, sys
 sys.path.append({str(TESTS)!r})
-from gst_cli.compress.fast import simd
-from gst_cli.compress.structures import CIRCULANT
+from gst_cli.kernels import simd
+from gst_cli.kernels.structures import CIRCULANT
 assert (simd.LANES, simd.REGISTERS) == (4, 16)
 runpy.run_path({__file__!r})["assert_matches_autograd"]([CIRCULANT[4]] * 2, (37, 70, 9), 71, range(31, 37))
 """

@@ -146,12 +146,9 @@ def test_time_to_a_return_is_the_median_over_all_seeds_of_its_first_evaluation()
 
 
 def test_patches_are_counted_without_the_anchor_and_spans_once_each():
-    shares = ["nan"] * 8 + ["0.5"] * 8 + ["0.7"] * 2
-    rows = [
-        {"step": step, "sync_bytes": 1000 + 10 * step, "syncs": 1 + step, "unchanged_after_8": share}
-        for step, share in enumerate(shares)
-    ]
-    assert records._from_metrics(rows) == pytest.approx({"bytes_per_sync": 10, "unchanged_after_8": 0.6})
+    shares, steps = np.array([np.nan] * 8 + [0.5] * 8 + [0.7] * 2), np.arange(18)
+    columns = {"step": steps, "sync_bytes": 1000 + 10 * steps, "syncs": 1 + steps, "unchanged_after_8": shares}
+    assert records._from_metrics(columns) == pytest.approx({"bytes_per_sync": 10, "unchanged_after_8": 0.6})
 
 
 @given(st.lists(st.floats(-1e99, 1e99), min_size=1, max_size=4), st.text(st.characters(categories=["L", "P", "Zs"])))

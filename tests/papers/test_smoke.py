@@ -105,13 +105,13 @@ def test_arm_on_a_timetable_is_not_lengthened(command, tmp_path):
     words = "experiment=conversions", "arms=iterative"
     first = jobs.plan(compose.Composer(), [*words, "budget=smoke"]).jobs["halfcheetah/iterative/0"]
     folder.claim(tmp_path / "sweep/halfcheetah/iterative/0", first.config)
-    with pytest.raises(InputError, match="timetable for 300 steps"):
+    with pytest.raises(InputError, match=r"with gst\.prune\.start_step=60 gst\.prune\.end_step=240"):
         command(*words, "steps=1000")
 
 
 def test_dry_run_prints_the_commands_and_makes_nothing(command, tmp_path, capsys):
     command("experiment=imagenet", "dry_run=true", "steps=1100")
     cost, *commands = capsys.readouterr().out.splitlines()
-    assert "4.6 h of one CPU core" in cost  # 1,100 steps at 0.11 and at 0.17 a second
+    assert "5.1 h of one CPU core" in cost  # 1,100 steps at 0.1 and at 0.15 a second
     assert [compose.load(*shlex.split(line)[1:]).gst.method for line in commands] == ["dense", "gst"]
     assert not list(tmp_path.iterdir())

@@ -3,7 +3,6 @@ from itertools import product
 import pytest
 
 from gst_cli.report import results
-from gst_cli.runs import settings
 from report.samples import DENSE, by_label, config, write_group, write_run
 
 
@@ -112,9 +111,9 @@ def test_another_task_algorithm_or_length_is_no_baseline(tmp_path, other):
     assert {result.verdict for result in results.analyse(tmp_path).results} == {"baseline", "no dense group"}
 
 
-def test_run_from_before_a_key_existed_joins_those_with_its_old_value(tmp_path, monkeypatch):
+def test_run_from_before_a_key_existed_joins_those_with_its_old_value(tmp_path):
     old = config(words=["gst=plain"])
-    monkeypatch.setitem(settings._DEFAULTS, "gst.s_shift", old["gst"].pop("s_shift"))
+    del old["gst"]["s_shift"], old["env"]["encode_images"]
     write_run(tmp_path / "old", values=old)
     write_run(tmp_path / "new", words=["gst=plain"], seed=1)
     assert len(by_label(tmp_path)["gst"].group.runs) == 2

@@ -11,7 +11,7 @@ from gst_cli.report import curves, results, runs
 from harness import TESTS
 from report.samples import HEADER, config, write_run
 
-LATER = '{"format_version": 3, "status": "finished", "final_return": 1}'
+LATER = '{"format_version": 99, "status": "finished", "final_return": 1}'
 CRASHED = '{"format_version": 1, "status": "failed", "error": "killed", "steps": null, "final_return": null}'
 
 

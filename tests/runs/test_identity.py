@@ -9,7 +9,7 @@ from gst_cli.config import checks, compose
 from gst_cli.report import results
 from gst_cli.runs import folder, resuming
 from gst_cli.runs.checkpoint import documents
-from harness import gst_run, resume, shaded_images, small, summary, toy, train
+from harness import TESTS, gst_run, resume, shaded_images, small, summary, toy, train
 
 TIMED = "gst=iterative", "steps=150"
 
@@ -87,6 +87,17 @@ def test_resuming_to_the_same_length_keeps_a_run_in_its_group_and_lengthening_do
         train(tmp_path / str(seed), *TIMED, f"seed={seed}", f"steps={steps}")
         resume(tmp_path / str(seed), *["steps=150"] * bool(seed))
     assert sorted(groups(tmp_path).values()) == [1, 2]
+
+
+def test_run_of_an_earlier_release_is_the_run_that_its_command_gives_today():
+    released = TESTS / "fixtures/run-v2"
+    words = (
+        "env=gym env.id=toys:Counter-v0 algo=sac recipe=modern steps=42 algo.hidden_sizes=[8,16] algo.bins=5 "
+        "algo.warmup_steps=10 algo.batch_size=8 algo.buffer_size=40 gst.s_shift=0.5 gst.prune.schedule=cubic "
+        "gst.prune.every_steps=5 gst.prune.regrow=0.2 gst.critic.block=[4,2] eval.episodes=2 log.every_steps=10 "
+        "checkpoint.every_steps=0"
+    )
+    assert resuming.changes_to(released, compose.load(*words.split())) == {}
 
 
 def test_null_argument_makes_another_task(tmp_path):

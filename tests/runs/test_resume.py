@@ -6,8 +6,10 @@ import shutil
 import signal
 import time
 
+import numpy as np
 import pytest
 
+from gst_cli import load_policy
 from gst_cli.base.errors import InputError, RunError
 from gst_cli.config import compose
 from gst_cli.runs import folder as run_folder
@@ -208,7 +210,7 @@ def test_run_can_be_resumed_as_soon_as_its_folder_is_claimed(unbroken, tmp_path)
     assert outcome(tmp_path) == unbroken
 
 
-@pytest.mark.parametrize(("fixture", "recipe"), [("run-v1", "classic"), ("run-v2", "modern")])
+@pytest.mark.parametrize(("fixture", "recipe"), [("run-v1", "classic"), ("run-v2", "modern"), ("run-v3", "classic")])
 def test_run_of_each_version_still_resumes(tmp_path, fixture, recipe):
     """Its task is plain arithmetic, so it is restored on any processor."""
     folder = shutil.copytree(TESTS / "fixtures" / fixture, tmp_path / "run")
@@ -217,3 +219,11 @@ def test_run_of_each_version_still_resumes(tmp_path, fixture, recipe):
     assert resume(folder, "steps=60", f"recipe={recipe}")["episodes_restarted"] == 0
     assert [{key: new[key] for key in old} for old, new in zip(logged, rows(folder), strict=False)] == logged
     assert (rows(folder)[-1]["step"], rows(folder)[-1]["format_version"]) == ("60", "1")
+
+
+def test_policies_of_version_3_keep_their_offset_and_their_encoder():
+    assert load_policy(TESTS / "fixtures/run-v3")(1.7e9 * np.eye(2)[0] + [[-0.5, 1], [0.5, 1]]).tolist() == [0, 1]
+    # Its encoder takes the mean of each quarter of an image, and it names the brightest.
+    observations = np.zeros((4, 1 + 36 * 36))
+    observations[:, 1:] = 255 * np.kron(np.eye(4).reshape(4, 2, 2), np.ones((18, 18))).reshape(4, -1)
+    assert load_policy(TESTS / "fixtures/encoded-v3.gst")(observations).tolist() == [0, 1, 2, 3]

@@ -103,7 +103,7 @@ def test_search_with_a_storage_goes_on_where_it_was_stopped(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     with pytest.raises(Interrupted):
         search()
-    with pytest.raises(InputError, match="holds another job, whose seed is not 1"):
+    with pytest.raises(InputError, match="holds another job, with seed=0"):
         search("seed=1")
     search()
     assert [name for name, _ in trained] == ["0", "1", "1", "2"]

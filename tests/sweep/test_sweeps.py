@@ -87,7 +87,7 @@ def test_interrupted_sweep_skips_finished_jobs_and_resumes_the_others(tmp_path):
 
     before = contents(jobs)
     other = sweep(tmp_path, *words, "seed=1")
-    assert (other.returncode, "holds another job, whose seed is not 1" in other.stderr) == (2, True)
+    assert (other.returncode, "holds another job, with seed=0" in other.stderr) == (2, True)
     assert contents(jobs) == before
 
 

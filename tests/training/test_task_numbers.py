@@ -112,7 +112,7 @@ def test_images_within_a_nested_observation_get_encoders_and_its_numbers_a_norma
 def test_run_that_is_older_than_the_encoders_goes_on_without(tmp_path):
     train(tmp_path, *toy("Signpost"), "algo=ppo", "env.encode_images=false", "steps=24")
     saved = documents.read(path := tmp_path / "checkpoint" / "config.json")
-    del saved["env"]["encode_images"], saved["env"]["offset"]
+    del saved["env"]["encode_images"], saved["env"]["is_before_encoders"], saved["env"]["offset"]
     documents.write(path, saved)
     assert resume(tmp_path, "steps=48")["steps"] == 48
 

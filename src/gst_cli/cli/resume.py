@@ -6,7 +6,6 @@ from gst_cli.base.errors import InputError
 from gst_cli.base.signals import StopRequest
 from gst_cli.config import checks, options
 from gst_cli.runs import folder
-from gst_cli.runs.checkpoint import documents
 from gst_cli.runs.resuming import apply_overrides, saved_config
 
 
@@ -19,7 +18,11 @@ def main(words: Sequence[str]) -> None:
         raise InputError(f"resume={directory} is not a run's folder: it has no {folder.CHECKPOINT}/ in it")
     with folder.lock(directory):
         config = checks.check_feasible(apply_overrides(saved_config(directory), given))
-        if "env.fingerprint" in given and config.steps in documents.saved_steps(directory / folder.CHECKPOINT):
+        ended = folder.read_summary(directory)
+        if given.get("env.fingerprint", "") is None and (ended.get("status"), ended.get("steps")) == (
+            "finished",
+            config.steps,
+        ):
             raise InputError("the run has ended; score it on other images with command=eval, or give a larger steps")
         with StopRequest() as stop:
             from gst_cli.training import run

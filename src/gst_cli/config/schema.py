@@ -93,7 +93,9 @@ class EnvConfig:
     kwargs: Annotated[dict[str, Any], AfterValidator(_plain)] = dataclasses.field(default_factory=dict)
     data_dir: Annotated[Annotated[str, AfterValidator(absolute)] | None, Effect.NONE] = None
     fingerprint: str | None = None  # of the images; a run records it
-    encode_images: Annotated[bool, Before(False)] = True
+    encode_images: bool = True
+    # As that key's `Before`, this would part every earlier run from every later one, whatever its task.
+    is_before_encoders: Annotated[bool, Effect.RECORDED, Before(True)] = False
     offset: Annotated[tuple[float, ...] | None, Effect.RECORDED, Before(())] = None  # of each observed number
 
     @property
@@ -102,7 +104,8 @@ class EnvConfig:
         return {"max_episode_steps": self.max_episode_steps, **self.kwargs}
 
     def make(self) -> ControlTask:
-        return ControlTask(self.id, self.options, offset=self.offset or (), encode_images=self.encode_images)
+        encodes = self.encode_images and not self.is_before_encoders
+        return ControlTask(self.id, self.options, offset=self.offset or (), encode_images=encodes)
 
 
 @section
