@@ -19,9 +19,14 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="skip each test that begins a run or starts Python")
 
 
+def pytest_runtest_setup(item):
+    if item.config.getoption("--quick") and item.get_closest_marker("slow"):
+        pytest.skip("it is slow")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _quick(request):
-    """A test is skipped where it begins to be slow, so that none needs a mark."""
+    """A test is skipped where it begins to be slow, so that few need the mark."""
     launch = subprocess.Popen.__init__
 
     def launch_unless_python(process, command, *more, **options):

@@ -136,12 +136,13 @@ class Sign(gymnasium.Env):
 
     def __init__(self, offset=0.0, scale=1.0, dtype="float64"):
         self.offset, self.scale = offset, scale
-        self.observation_space = spaces.Box(-(2**60), 2**60, (2,), np.dtype(dtype))
+        self.observation_space = spaces.Box(-(2**62), 2**62, (2,), np.dtype(dtype))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.x = self.np_random.uniform(-1, 1)
-        return np.array([self.offset + self.scale * self.x, 1], self.observation_space.dtype), {}
+        kind = self.observation_space.dtype
+        return np.array([self.offset, 1], kind) + np.array([self.scale * self.x, 0], kind), {}
 
     def step(self, action):
         reward = float(action == (self.x > 0))

@@ -1,2 +1,1 @@
 name: sac
-policy_delay: 1

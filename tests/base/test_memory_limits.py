@@ -25,6 +25,13 @@ def test_run_that_cannot_fit_under_ulimit_is_refused(tmp_path, limit, words, nam
     assert not list(tmp_path.iterdir())
 
 
+def test_workers_copies_are_counted(monkeypatch):
+    """Such a worker has been measured to take 66 MB."""
+    monkeypatch.setattr(machine, "memory_limit", lambda: 400 * 66e6)
+    with pytest.raises(InputError, match="workers=400"):
+        checks.check_feasible(compose.load("env=pendulum", "gst=dense", "algo.hidden_sizes=[2560,2560]", "workers=400"))
+
+
 @pytest.mark.parametrize(
     "files",
     [

@@ -10,6 +10,7 @@ def plan(words):
 
 
 @pytest.mark.parametrize("name", catalogue.names())
+@pytest.mark.slow
 def test_every_budget_composes_and_costs_more_than_the_one_before(tmp_path, name):
     plans = [plan(f"experiment={name} budget={budget}") for budget in ("smoke", "desk", "paper")]
     smoke, desk, paper = (sum(cost.seconds(own, tmp_path)) for own in plans)

@@ -18,6 +18,8 @@ from gst_cli.sweep.job import Job
 from gst_cli.training import run
 from harness import contents, gst_run, needs_football, shaded_images, summary
 
+pytestmark = pytest.mark.slow
+
 
 def read(path):
     with path.open(newline="") as file:

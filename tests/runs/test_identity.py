@@ -78,8 +78,9 @@ def test_timetable_is_part_of_a_run_whether_it_is_named_or_follows_the_steps(tmp
     changes_to, usual = held(tmp_path / "usual", *TIMED), ("gst.prune.start_step=30", "gst.prune.end_step=120")
     assert changes_to(*TIMED, *usual) == {}
     assert changes_to(*TIMED, *usual, "steps=300") == {"steps": 300}
-    with pytest.raises(InputError, match=r"with gst\.prune\.start_step=30 gst\.prune\.end_step=120;"):
-        changes_to(*TIMED, "steps=300")
+    assert changes_to(*TIMED, "steps=300") == {"steps": 300}
+    folder.save_config(tmp_path / "usual", compose.load(*small(*TIMED, *usual, "steps=300")))
+    assert changes_to(*TIMED, "steps=300") == {}
 
 
 def test_resuming_to_the_same_length_keeps_a_run_in_its_group_and_lengthening_does_not(tmp_path):
@@ -107,9 +108,12 @@ def test_null_argument_makes_another_task(tmp_path):
 
 
 def test_sweep_trains_once_what_differs_only_in_an_ignored_key(tmp_path):
-    words = "-m", *small("gst=dense", "steps=20"), "gst.block=2,4", "hydra.sweep.dir=sweep"
+    words = "-m", *small("gst=dense", "steps=20"), "gst.block=2,4", "hydra.sweep.dir=up/../sweep"
+    (tmp_path / "up").mkdir()
     result = gst_run(*words, cwd=tmp_path)
     assert (result.returncode, result.stdout.count("20 steps in")) == (0, 1)
     assert "(the same run as 0)" in result.stdout
     assert summary(tmp_path / "sweep/1") == summary(tmp_path / "sweep/0")
     assert list(groups(tmp_path).values()) == [1]
+    assert gst_run("-m", *small("gst=dense", "steps=20,30"), words[-1], cwd=tmp_path).returncode == 0
+    assert [summary(tmp_path / "sweep" / job)["steps"] for job in "01"] == [20, 30]

@@ -123,7 +123,7 @@ def test_later_version_is_refused_and_not_passed_over(tmp_path):
     Part(tmp_path).run_to(10).run_to(20)
     manifest = tmp_path / NEWEST / documents.MANIFEST
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
-    with pytest.raises(InputError, match=r"format version 3.*upgrade"):
+    with pytest.raises(InputError, match=r"format version 99.*upgrade"):
         Part(tmp_path).load()
 
 

@@ -66,7 +66,7 @@ _QUICK_PPO = "algo=ppo", "algo.envs=4", "algo.batch_size=32", "algo.learning_rat
 
 
 @pytest.mark.parametrize(
-    ("offset", "scale", "dtype"), [(1.7e9, 1, "float64"), (48.85, 2e-5, "float64"), (1e12, 100, "int64")]
+    ("offset", "scale", "dtype"), [(1.7e9, 1, "float64"), (48.85, 2e-5, "float64"), (1.7e18, 100, "int64")]
 )
 def test_small_changes_of_a_large_number_are_learnt_from_and_reach_a_loaded_policy(
     tmp_path, capsys, offset, scale, dtype
@@ -74,7 +74,7 @@ def test_small_changes_of_a_large_number_are_learnt_from_and_reach_a_loaded_poli
     task = *toy("Sign"), f"+env.kwargs={{offset:{offset},scale:{scale},dtype:{dtype}}}", "eval.episodes=20"
     train(tmp_path, *task, *_QUICK_PPO, "steps=640")
     assert (result := resume(tmp_path, "steps=1280")["final_return"]) > 4.5  # of 5, where chance is 2.5
-    observations = np.array([[offset + scale * x, 1] for x in (-0.9, -0.3, 0.3, 0.9)], dtype)
+    observations = np.array([offset, 1], dtype) + np.array([[scale * x, 0] for x in (-0.9, -0.3, 0.3, 0.9)], dtype)
     assert load_policy(tmp_path)(observations).tolist() == [0, 0, 1, 1]
     evaluate.main([f"path={tmp_path}"])
     assert json.loads(capsys.readouterr().out.splitlines()[-1])["mean_return"] == result
@@ -83,6 +83,11 @@ def test_small_changes_of_a_large_number_are_learnt_from_and_reach_a_loaded_poli
 @pytest.mark.parametrize("env", ["humanoid", "ant", "hopper", "walker2d", "halfcheetah", "pendulum", "cartpole"])
 def test_built_in_tasks_get_no_offset(env):
     assert checks.check_feasible(compose.load(f"env={env}")).env.offset == ()
+
+
+@pytest.mark.parametrize("kwargs", ["{offset:1e6,dtype:float32}", "{offset:100,scale:0}"])
+def test_number_that_float32_holds_gets_no_offset(kwargs):
+    assert checks.check_feasible(compose.load(*toy("Sign"), f"+env.kwargs={kwargs}")).env.offset == ()
 
 
 def test_images_within_a_nested_observation_get_encoders_and_its_numbers_a_normaliser(tmp_path):

@@ -33,8 +33,8 @@ class Budget:
         self.spend(4 * copies * stored, f"{key}={list(hidden)}", "choose narrower layers")
 
     def spend_on_workers(self, actor: Description, plan: Plan, workers: int, hidden: Sequence[int]) -> None:
-        """Each has a copy that acts, the version that it received, and a message on its way."""
-        self.spend_on_weights(actor, plan, 2 * workers, hidden, f"workers={workers} with algo.hidden_sizes")
+        """Each has a copy that acts, the version that it received, and a message on its way, all of fp32 at most."""
+        self.spend_on_weights(actor, plan, 3 * workers, hidden, f"workers={workers} with algo.hidden_sizes")
 
     def spend_on_batch(self, network: Description, rows: int, setting: str, advice: str) -> None:
         """The activations and their gradients."""

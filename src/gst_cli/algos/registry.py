@@ -20,6 +20,12 @@ ALGORITHMS: dict[str, type[AlgoConfig]] = {
     "supervised": SupervisedConfig,
     "grpo": GRPOConfig,
 }
+_IMPORTED: dict[str, type[AlgoConfig]] = {}
+
+
+def known(name: str) -> type[AlgoConfig] | None:
+    """Without importing anything, since a report must run no code that a file names."""
+    return ALGORITHMS.get(name) or _IMPORTED.get(name)
 
 
 def find(name: object) -> type[AlgoConfig]:
@@ -35,4 +41,4 @@ def find(name: object) -> type[AlgoConfig]:
         raise InputError(f"algo.name={name} cannot be imported: {error}") from error
     if not (isinstance(found, type) and issubclass(found, AlgoConfig)):
         raise InputError(f"algo.name={name} is no subclass of AlgoConfig")
-    return found
+    return _IMPORTED.setdefault(name, found)

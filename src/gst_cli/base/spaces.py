@@ -66,7 +66,12 @@ class Spaces:
 
     def centred(self, observations: np.ndarray) -> np.ndarray:
         """[…, observation size], as the float32 that a network takes. That could not hold 1.7e9 + 0.5, but can 0.5."""
-        return (observations if self.offset is None else observations - self.offset).astype(np.float32)
+        offset = self.offset
+        if offset is None:
+            return observations.astype(np.float32)
+        if observations.dtype == np.int64 and not (offset % 1).any():  # nanoseconds would not fit a float64 either
+            offset = offset.astype(np.int64)
+        return (observations - offset).astype(np.float32)
 
     @property
     def observation_size(self) -> int:

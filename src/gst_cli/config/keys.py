@@ -5,6 +5,7 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from gst_cli.algos import registry
 from gst_cli.algos.registry import ALGORITHMS
 from gst_cli.base.errors import InputError, suggest
 from gst_cli.base.fields import Before, Effect, UsedIf
@@ -83,5 +84,5 @@ def updated(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
 def completed(values: Mapping[str, Any]) -> dict[str, Any]:
     """A saved config, with the keys that have been added since."""
     flat: dict[str, Any] = flatten(values) | {"env.kwargs": {}}
-    declared = of(ALGORITHMS.get(flat.get("algo.name", "")))
+    declared = of(registry.known(flat.get("algo.name", "")))
     return updated(values, {name: declared[name].before for name in declared if name not in flat})

@@ -79,7 +79,7 @@ class Policy:
     def __call__(self, observation: npt.ArrayLike) -> np.ndarray:
         if isinstance(observation, Mapping):
             raise InputError("the policy takes an array; make one with gymnasium.spaces.flatten(space, observation)")
-        observation, shape = np.asarray(observation, float), self.spaces.observation_shape
+        observation, shape = np.asarray(observation), self.spaces.observation_shape
         if not (is_single := observation.shape == shape) and (observation.ndim == 0 or observation.shape[1:] != shape):
             raise InputError(f"the policy takes an observation of shape {shape} or a batch, got {observation.shape}")
         rows = self.spaces.centred(observation.reshape(-1, self.spaces.observation_size))

@@ -5,7 +5,7 @@ import json
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from gst_cli.algos.registry import ALGORITHMS
+from gst_cli.algos import registry
 from gst_cli.base.fields import Effect
 from gst_cli.config import checks, keys
 from gst_cli.config.schema import Config, usual_timetable
@@ -32,7 +32,7 @@ def settings_of(config: Config | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _key(name: str, settings: Settings) -> keys.Key:
-    return keys.of(ALGORITHMS.get(settings.get(ALGORITHM, ""))).get(name, _UNDECLARED)
+    return keys.of(registry.known(settings.get(ALGORITHM, ""))).get(name, _UNDECLARED)
 
 
 def may_change(config: Config) -> list[str]:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gst_cli.algos import registry
 from gst_cli.base.errors import InputError, notify
 from gst_cli.base.fields import Effect
 from gst_cli.base.files import DamagedFileError
 from gst_cli.config import checks, compose, keys
-from gst_cli.config.schema import Config
+from gst_cli.config.schema import Config, usual_timetable
 from gst_cli.runs import folder, identity
 from gst_cli.runs.checkpoint import documents
 
@@ -34,6 +35,7 @@ def saved_config(directory: Path) -> Config:
             raise
         notify(f"{problem}; using the config in the checkpoint of step {manifest['step']:,}")
         values = manifest["config"]
+    registry.find(values["algo"]["name"])
     config = checks.parse(keys.completed(values))
     is_older = config.algo.task_kind == "images" and "fingerprint" not in values["env"]
     if is_older and (manifest := next(_manifests(checkpoints), None)):  # only its first worker knew the images
@@ -70,12 +72,25 @@ def apply_overrides(saved: Config, given: dict[str, Any]) -> Config:
     return identity.changed(saved, changes)
 
 
-def changes_to(directory: Path, wanted: Config) -> dict[str, Any]:
-    """What the run in a folder must change to be the wanted one. Another run is refused."""
+def _as_lengthened(wanted: Config, run: Config) -> Config:
+    """With the run's timetable, if it names none and that is the usual one of a shorter run."""
+    own, (start, end) = wanted.gst.prune, run.pruning_steps
+    is_usual = any(usual_timetable(steps) == (start, end) for steps in range(5 * start, min(5 * start + 5, run.steps)))
+    if own.schedule == "cubic" and (own.start_step, own.end_step) == (None, None) and is_usual:
+        return identity.changed(wanted, {"gst.prune.start_step": start, "gst.prune.end_step": end})
+    return wanted
+
+
+def changes_to(directory: Path, wanted: Config, *, is_arm: bool = False) -> dict[str, Any]:
+    """What the run in a folder must change to be the wanted one. Another run is refused.
+
+    A lengthened run keeps its timetable, which an experiment's arm may not.
+    """
     saved = saved_config(directory)
     old, new = map(identity.settings_of, (saved, wanted))
     changes = {key: new[key] for key in identity.may_change(saved) if old[key] != new.get(key, old[key])}
-    if other := identity.differences(going_on := identity.changed(saved, changes), wanted, Effect.MEANS):
+    going_on = identity.changed(saved, changes)
+    if other := identity.differences(going_on, wanted if is_arm else _as_lengthened(wanted, going_on), Effect.MEANS):
         has = identity.settings_of(going_on)
         named = " ".join(f"{key}={'null' if has.get(key) is None else has[key]}" for key in other)
         what = "of other images" if identity.DATA in other else f"with {named}"

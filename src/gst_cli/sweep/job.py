@@ -75,7 +75,7 @@ class Job:
             config = checks.with_data(compose.to_config(composed))
         if not folder.holds_run(directory):
             folder.claim(directory, config)
-        changes = resuming.changes_to(directory, config)
+        changes = resuming.changes_to(directory, config, is_arm=bool(self.listed))
         _save_composed(directory / folder.HYDRA, composed, hydra, words)
         if changes or folder.read_summary(directory).get("status") != "finished":
             with self._slot():

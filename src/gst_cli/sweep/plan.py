@@ -43,7 +43,7 @@ class Sweep:
         self._words = [str(override.input_line) for override in parsed]
         self._fixed = {override.key_or_group for override in parsed if not override.is_sweep_override()}
         self._constant = [str(override.input_line) for override in parsed if not override.is_sweep_override()]
-        self._directory = compose.output_dir(composed, sweep=True).absolute()
+        self._directory = Path(os.path.abspath(compose.output_dir(composed, sweep=True)))  # noqa: PTH100 (as Hydra does)
         self._launcher = launchers.identify(self._hydra.launcher)
         is_grid = self._hydra.sweeper._target_.endswith(".BasicSweeper")
         self._listed = {name: own.words for name, own in (listed or {}).items()}
@@ -53,7 +53,7 @@ class Sweep:
             self._fixed.add(job.NAME_KEY)
         else:
             jobs = composer.jobs(parsed, composed) if is_grid else {}
-        self._grid = {self._directory / name: config for name, config in jobs.items()}
+        self._grid = {Path(os.path.normpath(self._directory / name)): config for name, config in jobs.items()}
         self._repeats: dict[Path, Path] = {}
         self._configs = list(jobs.values()) or composer.extreme_trials(parsed, composed)
         self._cores = max(config.threads * (1 + config.workers * (config.runtime == "ray")) for config in self._configs)
@@ -89,17 +89,22 @@ class Sweep:
         if problems:
             raise RunError("; ".join(problems))
 
+    def _is_link(self, directory: Path) -> bool:
+        return directory.is_symlink() and directory.resolve().is_relative_to(self._directory.resolve())
+
     def _link_repeats(self) -> None:
         """A job that differs from an earlier one only in keys that it ignores gets a link to that one's folder."""
         firsts: dict[identity.Identity, Path] = {}
         for directory, config in self._grid.items():
+            if self._is_link(directory):  # an earlier sweep's, in which it was a repeat
+                directory.unlink()
             settings = identity.effective(identity.settings_of(config), Effect.NONE)
             first = firsts.setdefault(identity.identity(settings), directory)
-            if first != directory and (directory.is_symlink() or not directory.exists()):
+            if first != directory and not directory.exists():
                 self._repeats[directory] = first
                 for place in (first, directory.parent):
                     place.mkdir(parents=True, exist_ok=True)
-                with contextlib.suppress(OSError):  # it is there, or the file system has no links
+                with contextlib.suppress(OSError):  # the file system has no links
                     directory.symlink_to(os.path.relpath(first, directory.parent), target_is_directory=True)
 
     def _trial(self, chosen: list[str]) -> Config:
@@ -113,8 +118,9 @@ class Sweep:
         if search.is_stored(self._hydra) and (remainder := search.take_up(self._directory, sweeper, self._trial)):
             return remainder
         for directory, config in self._grid.items():
-            if folder.holds_run(directory):
-                resuming.changes_to(directory, checks.with_data(config) if self._launcher.is_here else config)
+            if folder.holds_run(directory) and not self._is_link(directory):
+                wanted = checks.with_data(config) if self._launcher.is_here else config
+                resuming.changes_to(directory, wanted, is_arm=bool(self._listed))
         is_random = (sweeper.get("sampler") or {}).get("seed", 0) is None
         if is_random and any(map(folder.holds_run, self._directory.iterdir())):
             raise InputError(f"{self._directory} holds a search, which cannot be repeated without a sampler's seed")

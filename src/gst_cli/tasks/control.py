@@ -16,7 +16,7 @@ from gst_cli.base.spaces import Picture, Spaces, is_image
 from gst_cli.tasks import atari, football, signals
 
 _NO_BOUND = 1e19  # tasks give the largest float where they mean none; from here on, a square overflows float32
-_FAR = 16  # a smaller number gets no offset
+_FAR, _FAR_IF_STILL = 16, 2**16  # a smaller number gets no offset
 _TRIED_EPISODES, _TRIED_STEPS = 2, 3
 
 
@@ -91,7 +91,7 @@ def task_bytes(env_id: str) -> int:
 def try_out(task: "ControlTask") -> tuple[float, ...]:
     """Take a few steps, since some bad arguments show only then. Gives the observations' offset, if they need one.
 
-    A number needs one if it is large, and its changes would get fewer than half of a float32's 24 bits.
+    A large number of a wider type needs one if its changes would get fewer than half of a float32's 24 bits.
     """
     spaces, seen = task.spaces, []
     action = spaces.to_bounds(np.array(0) if spaces.discrete else np.zeros(spaces.action_size, np.float32))
@@ -106,9 +106,12 @@ def try_out(task: "ControlTask") -> tuple[float, ...]:
                     break
     except Exception as error:
         raise InputError(f"env.id={task.id} fails at its first steps: {_reason(error, task.options)}") from error
+    if np.can_cast(np.result_type(*seen), np.float32):
+        return ()
     values = np.array(seen, float)
     with np.errstate(all="ignore"):  # what is not finite is named at the step where training meets it
-        is_far = (abs(values[0]) >= _FAR) & (np.ptp(values, axis=0) < abs(values[0]) / 2**12) & (not spaces.images)
+        size, change = abs(values[0]), np.ptp(values, axis=0)
+        is_far = (size >= np.where(change > 0, _FAR, _FAR_IF_STILL)) & (change < size / 2**12)
     for start, shape in spaces.pictures:
         is_far[start : start + math.prod(shape)] = False
     return tuple(np.where(is_far, values[0], 0).tolist()) if is_far.any() else ()

@@ -84,7 +84,8 @@ class OffPolicyConfig(ControlConfig):
             raise InputError(f"{algo} needs continuous actions, but {task} has discrete ones; {advice}")
         if spaces.shows_images:
             raise InputError(f"{algo} has no convolutions for the images that {task} shows; {advice}")
-        actor, critic, copies = self.actor(spaces), self.critic(spaces), 5  # with a target, a gradient and two moments
+        actor, critic = self.actor(spaces), self.critic(spaces)
+        copies = 5 + 2 * 4  # with a target, two moments and a gradient; a checkpoint copies four of those twice
         budget.spend_on_weights(critic, context.critic_plan, 2 * copies, self.hidden_sizes)
         own = (self.actor_hidden_sizes, "algo.actor_hidden_sizes") if self.actor_hidden_sizes else (self.hidden_sizes,)
         budget.spend_on_weights(actor, context.actor_plan, copies, *own)

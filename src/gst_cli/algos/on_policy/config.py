@@ -1,4 +1,4 @@
-"""The keys and facts that A2C and PPO share."""
+"""The keys and facts that A2C and PPO share. The defaults are PPO's."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -14,13 +14,15 @@ from gst_cli.nets import catalogue
 from gst_cli.nets.description import Description
 from gst_cli.tasks import atari, control
 
+Envs = Annotated[int, Field(ge=1, le=4096), NUMBER]
+
 
 @section
 class OnPolicyConfig(ControlConfig):
     is_stochastic = True
 
     hidden_sizes: Widths = (256, 256)
-    envs: Annotated[int, Field(ge=1, le=4096), NUMBER] = 8
+    envs: Envs = 8
     rollout_steps: Count = 256
     gamma: Share = 0.99
     gae_lambda: Share = 0.95
@@ -65,7 +67,7 @@ class OnPolicyConfig(ControlConfig):
         if not spaces.shows_images:  # whose critic is one layer on the actor's features
             networks.append((self.network(spaces, 1), context.critic_plan))
         for network, plan in networks:
-            budget.spend_on_weights(network, plan, 4, self.hidden_sizes)
+            budget.spend_on_weights(network, plan, 4 + 2 * 3, self.hidden_sizes)  # a checkpoint copies three, twice
         budget.spend_on_workers(actor, context.actor_plan, workers, self.hidden_sizes)
         tasks = self.envs * workers * control.task_bytes(context.env_id)
         budget.spend(tasks, f"algo.envs={self.envs} with workers={workers}", "choose fewer")
