@@ -25,7 +25,7 @@ SEARCH = "hydra/sweeper=optuna hydra.sweeper.n_trials=1 hydra.sweeper.storage=sq
 # Ray is imported but not started, which would reach beyond this machine.
 OTHERS = """
 import importlib, pkgutil, sys
-import gst_cli, gymnasium, onnx.reference, pooch, numpy
+import gst_cli, gymnasium, onnxruntime, pooch, s3fs, numpy
 import hydra_plugins.hydra_ray_launcher._core, hydra_plugins.hydra_ray_launcher._core_aws
 from gst_cli.tasks.atari import Atari
 
@@ -36,7 +36,7 @@ for task in (gymnasium.make("Humanoid-v5"), Atari("ALE/Breakout-v5")):
     task.reset(seed=0)
     task.step(task.action_space.sample())
 seen = numpy.array([[0.6, 0.8, -1]], numpy.float32)
-(exported,) = onnx.reference.ReferenceEvaluator("runs/0/policy.onnx").run(["action"], {"observation": seen})
+(exported,) = onnxruntime.InferenceSession("runs/0/policy.onnx").run(["action"], {"observation": seen})
 numpy.testing.assert_allclose(exported[0], gst_cli.load_policy("runs/0/policy.gst")(seen[0]), atol=1e-4)
 sys.path.append(sys.argv[1])
 importlib.import_module("tiny_model").save("model")
