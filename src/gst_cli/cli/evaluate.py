@@ -62,7 +62,7 @@ def trial_for(policy: Policy | exported.Exported, given: Mapping[str, Any]) -> O
 
 
 def task_for(trial: Origin, spaces: Spaces) -> contextlib.closing[ControlTask]:
-    task = ControlTask(trial.env_id, trial.env_options, offset=() if spaces.offset is None else spaces.offset.tolist())
+    task = ControlTask(trial.env_id, trial.env_options, offset=spaces.offset)
     if (needs := task.spaces.describe()) != (has := spaces.describe()):
         task.close()
         raise InputError(f"{trial.env_id} has {needs}, but the policy is for {has}")

@@ -1,12 +1,18 @@
 """`gst-run resume=RUN_DIR`: go on in place, from the run's own saved config."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from gst_cli.base.errors import InputError
 from gst_cli.base.signals import StopRequest
 from gst_cli.config import checks, options
 from gst_cli.runs import folder
 from gst_cli.runs.resuming import apply_overrides, saved_config
+
+
+def _has_ended(directory: Path, steps: int) -> bool:
+    summary = folder.read_summary(directory)
+    return summary.get("status") == "finished" and summary.get("steps") == steps
 
 
 def main(words: Sequence[str]) -> None:
@@ -18,11 +24,7 @@ def main(words: Sequence[str]) -> None:
         raise InputError(f"resume={directory} is not a run's folder: it has no {folder.CHECKPOINT}/ in it")
     with folder.lock(directory):
         config = checks.check_feasible(apply_overrides(saved_config(directory), given))
-        ended = folder.read_summary(directory)
-        if given.get("env.fingerprint", "") is None and (ended.get("status"), ended.get("steps")) == (
-            "finished",
-            config.steps,
-        ):
+        if given.get("env.fingerprint", "") is None and _has_ended(directory, config.steps):
             raise InputError("the run has ended; score it on other images with command=eval, or give a larger steps")
         with StopRequest() as stop:
             from gst_cli.training import run

@@ -59,8 +59,9 @@ def known() -> set[str]:
 def unknown(key: str) -> InputError:
     if owners := [name for name, algorithm in ALGORITHMS.items() if key in of(algorithm)]:
         return InputError(f"{key} is a key of algo={', '.join(owners)} only")
-    same_ending = sorted(name for name in known() if name.endswith(f".{key.rpartition('.')[2].lower()}"))
-    advice = f"did you mean {' or '.join(same_ending)}?" if same_ending else suggest(key, known())
+    valid = known()
+    same_ending = sorted(name for name in valid if name.endswith(f".{key.rpartition('.')[2].lower()}"))
+    advice = f"did you mean {' or '.join(same_ending)}?" if same_ending else suggest(key, valid)
     return InputError(f"{key} is not a config key; {advice}")
 
 

@@ -5,6 +5,7 @@ import json
 import math
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter
 from pydantic.dataclasses import dataclass
 
@@ -105,7 +106,8 @@ class EnvConfig:
 
     def make(self) -> ControlTask:
         encodes = self.encode_images and not self.is_before_encoders
-        return ControlTask(self.id, self.options, offset=self.offset or (), encode_images=encodes)
+        offset = np.array(self.offset) if self.offset else None
+        return ControlTask(self.id, self.options, offset=offset, encode_images=encodes)
 
 
 @section

@@ -63,7 +63,7 @@ def _require_unchanged(saved: Config, word: str, value: Any) -> None:
 
 def apply_overrides(saved: Config, given: dict[str, Any]) -> Config:
     """A key that would change the experiment may only repeat its saved value."""
-    changes = {key: value for key, value in given.items() if key in identity.may_change(saved)}
+    changes = {key: given[key] for key in identity.may_change(saved) if key in given}
     if given.get(identity.DATA, "") is None:
         changes[identity.DATA] = None
     for word in given:

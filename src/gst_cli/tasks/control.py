@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -97,10 +97,10 @@ def try_out(task: "ControlTask") -> tuple[float, ...]:
     action = spaces.to_bounds(np.array(0) if spaces.discrete else np.zeros(spaces.action_size, np.float32))
     try:
         for seed in range(1 if spaces.images else _TRIED_EPISODES):
-            seen.append(task.flat(task.env.reset(seed=seed)[0]))
+            seen.append(task.flat(task.env.reset(seed=seed)[0]).copy())
             for _ in range(_TRIED_STEPS):
                 observation, reward, terminated, truncated, _ = task.env.step(action)
-                seen.append(task.flat(observation))
+                seen.append(task.flat(observation).copy())
                 np.asarray(reward, float).item()
                 if terminated or truncated:
                     break
@@ -124,20 +124,20 @@ class ControlTask:
     """
 
     def __init__(
-        self, env_id: str, options: dict[str, Any], *, offset: Sequence[float] = (), encode_images: bool = True
+        self, env_id: str, options: dict[str, Any], *, offset: np.ndarray | None = None, encode_images: bool = True
     ) -> None:
         self.id, self.options = env_id, options
         self.env = _make(env_id, options)
         try:
             spaces = _spaces(env_id, self.env)
-            if len(offset) not in (0, spaces.observation_size):
+            if offset is not None and len(offset) != spaces.observation_size:
                 raise InputError(f"{env_id} has {spaces.describe()}, but the run's had {len(offset)} numbers")
         except InputError:
             self.env.close()
             raise
         self._observation_space = self.env.observation_space
         pictures = tuple(_pictures(self._observation_space)) if encode_images else ()
-        self.spaces = dataclasses.replace(spaces, pictures=pictures, offset=np.array(offset) if len(offset) else None)
+        self.spaces = dataclasses.replace(spaces, pictures=pictures, offset=offset)
 
     @property
     def time_limit(self) -> int | None:
@@ -154,18 +154,17 @@ class ControlTask:
 
     def remade(self, **more: Any) -> "ControlTask":
         """The same task, with more arguments."""
-        offset = () if self.spaces.offset is None else self.spaces.offset.tolist()
-        return ControlTask(self.id, self.options | more, offset=offset)
+        return ControlTask(self.id, self.options | more, offset=self.spaces.offset)
 
     def close(self) -> None:
         self.env.close()
 
     def flat(self, observation: Any) -> np.ndarray:
-        """In the task's own type. It is a copy, since some tasks reuse their array."""
+        """In the task's own type. Copy it to keep it, since some tasks reuse their array."""
         if not isinstance(self._observation_space, gymnasium.spaces.Box):
             observation = gymnasium.spaces.flatten(self._observation_space, observation)
-        return np.array(observation).ravel()
+        return np.ravel(observation)
 
     def _for_network(self, observation: Any) -> np.ndarray:
         flat = self.flat(observation)
-        return flat.astype(np.uint8, copy=False) if self.spaces.images else self.spaces.centred(flat)
+        return flat.astype(np.uint8) if self.spaces.images else self.spaces.centred(flat)
