@@ -16,7 +16,8 @@ from gst_cli.base import cluster, machine
 from gst_cli.base.bucket import Bucket
 from gst_cli.base.errors import InputError, require
 from gst_cli.config import keys
-from gst_cli.config.schema import Config, NetworkConfig
+from gst_cli.config.gst import NetworkConfig
+from gst_cli.config.schema import Config
 from gst_cli.kernels import structures
 from gst_cli.tasks import arithmetic, atari, control
 from gst_cli.tasks.images import data as images

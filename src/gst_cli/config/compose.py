@@ -20,8 +20,9 @@ from omegaconf.errors import OmegaConfBaseException
 from gst_cli.base.errors import InputError, require, suggest
 from gst_cli.base.files import home_path
 from gst_cli.config import checks, keys, loader, overrides
+from gst_cli.config.env import EnvConfig
 from gst_cli.config.own_folder import CONF_DIR
-from gst_cli.config.schema import Config, EnvConfig
+from gst_cli.config.schema import Config
 
 HYDRA_VERSION = "1.3"
 _PLUGINS = {

@@ -1,13 +1,9 @@
 """The config's keys, each with its type, range, default and effect. An algorithm's own are in its folder."""
 
-import dataclasses
-import json
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-import numpy as np
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter
-from pydantic.dataclasses import dataclass
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter
 
 from gst_cli.algos import registry
 from gst_cli.algos.config import AlgoConfig, Context
@@ -17,25 +13,19 @@ from gst_cli.base.fields import (
     Before,
     Count,
     Effect,
-    Fraction,
     Positive,
     Rate,
     Share,
     UsedIf,
     Whole,
-    absolute,
     lower,
     one_of,
     section,
 )
-from gst_cli.compress.plan import Plan
-from gst_cli.kernels import structures
-from gst_cli.kernels.structures import BLOCK_SIZES, CONVERSIONS
-from gst_cli.tasks.control import ControlTask
+from gst_cli.config.env import EnvConfig
+from gst_cli.config.gst import GSTConfig
 
 _LOSSY = ("topk", "layerwise", "threshold", "adaptive", "sign", "quantize")
-_IF_TIED, _IF_PRUNED = UsedIf("gst.method", ("gst", "circulant")), UsedIf("gst.method", ("gst", "iterative"))
-_IF_PACED, _IF_TIMED = (UsedIf("gst.prune.schedule", (name,)) for name in ("reward", "cubic"))
 _IF_SENT = UsedIf("sync.mode", ("pulse", "dense", *_LOSSY))
 
 
@@ -51,133 +41,11 @@ def _algorithm(values: Any) -> AlgoConfig:
     return TypeAdapter(registry.find(values.get("name"))).validate_python(values)
 
 
-def _block_size(block: int) -> int:
-    if block not in BLOCK_SIZES:
-        raise ValueError(f"it must be one of {', '.join(map(str, BLOCK_SIZES))}")
-    return block
-
-
 def _device(name: str) -> str:
     kind, colon, number = name.partition(":")
     if name != "cpu" and not (kind == "cuda" and (not colon or number.isdecimal())):
         raise ValueError("it must be cpu, cuda or cuda:N")
     return name
-
-
-def _auto_or_boolean(value: object) -> object:
-    if not isinstance(value, bool) and lower(value) != "auto":
-        raise ValueError("it must be auto, true or false")
-    return lower(value)
-
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _plain(values: dict[str, Any]) -> dict[str, Any]:
-    try:
-        if json.loads(json.dumps(values)) == values:
-            return values
-    except TypeError:
-        pass
-    raise ValueError("it must hold only numbers, text, lists and mappings with text keys, as JSON does")
-
-
-Block = Annotated[int, NUMBER, AfterValidator(_block_size)]
-Blocks = Annotated[tuple[Block, ...], Field(min_length=1), BeforeValidator(_listed)]
-
-
-@dataclass(frozen=True, config=ConfigDict(extra="forbid"))  # a task's arguments may be infinite
-class EnvConfig:
-    id: str
-    max_episode_steps: Count | None = None
-    kwargs: Annotated[dict[str, Any], AfterValidator(_plain)] = dataclasses.field(default_factory=dict)
-    data_dir: Annotated[Annotated[str, AfterValidator(absolute)] | None, Effect.NONE] = None
-    fingerprint: str | None = None  # of the images; a run records it
-    encode_images: bool = True
-    # As that key's `Before`, this would part every earlier run from every later one, whatever its task.
-    is_before_encoders: Annotated[bool, Effect.RECORDED, Before(True)] = False
-    offset: Annotated[tuple[float, ...] | None, Effect.RECORDED, Before(())] = None  # of each observed number
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The arguments for `gymnasium.make`."""
-        return {"max_episode_steps": self.max_episode_steps, **self.kwargs}
-
-    def make(self) -> ControlTask:
-        encodes = self.encode_images and not self.is_before_encoders
-        offset = np.array(self.offset) if self.offset else None
-        return ControlTask(self.id, self.options, offset=offset, encode_images=encodes)
-
-
-@section
-class LayersConfig:
-    first: Annotated[bool | Literal["auto"], BeforeValidator(_auto_or_boolean)] = "auto"
-    last: bool = False
-
-
-@section
-class PruneConfig:
-    schedule: Annotated[str, one_of("reward", "cubic")] = "reward"
-    start_step: Whole | None = None
-    end_step: Annotated[Count | None, _IF_TIMED] = None
-    every_steps: Count = 2000
-    step: Annotated[Rate, _IF_PACED] = 0.02
-    max_sparsity: Fraction = 0.8
-    window_episodes: Annotated[Count, _IF_PACED] = 5
-    regrow: Share = 0.0
-    earliest_step: Annotated[Whole, _IF_PACED] = 0
-
-
-@section
-class NetworkConfig:
-    """Where the actor or the critics differ from the rest of `gst`."""
-
-    block: Annotated[Blocks | None, _IF_TIED] = None
-    max_sparsity: Annotated[Fraction | None, _IF_PRUNED] = None
-
-
-@section
-class GSTConfig:
-    method: Annotated[str, one_of("gst", "dense", "circulant", "iterative")] = "gst"
-    block: Annotated[Block, _IF_TIED] = 4
-    s_shift: Annotated[Share, UsedIf("gst.method", ("gst",))] = 1.0
-    conversion: Annotated[str, one_of(*CONVERSIONS), _IF_TIED] = "auto"
-    layers: Annotated[LayersConfig, UsedIf("gst.method", ("gst", "circulant", "iterative"))] = LayersConfig()
-    prune: Annotated[PruneConfig, _IF_PRUNED] = PruneConfig()
-    actor: NetworkConfig = NetworkConfig()
-    critic: NetworkConfig = NetworkConfig()
-
-    @property
-    def ties(self) -> bool:
-        return self.method in ("gst", "circulant")
-
-    @property
-    def prunes(self) -> bool:
-        return self.method in ("gst", "iterative")
-
-    def ceiling_of(self, network: NetworkConfig) -> float:
-        return self.prune.max_sparsity if network.max_sparsity is None else network.max_sparsity
-
-    @property
-    def ceiling(self) -> float:
-        """Of the schedule. The network that is pruned less follows it in proportion."""
-        return max(self.ceiling_of(self.actor), self.ceiling_of(self.critic))
-
-    def plan(self, network: NetworkConfig) -> Plan:
-        """A layer whose block the conversion does not suit is released."""
-        blocks = (network.block or [self.block]) if self.ties else [1] * self.prunes
-        suits_all = self.conversion in structures.FOR_ANY_BLOCK
-        phases = [structures.phases(self.conversion if suits_all or b == 4 else "release", b) for b in blocks]
-        shifts = self.method == "gst" and self.s_shift < 1
-        return Plan(
-            [before for before, _ in phases],
-            {before: after for before, after in phases if shifts and after is not before},
-            first=self.layers.first if isinstance(self.layers.first, bool) else None,
-            last=self.layers.last,
-            depth=self.ceiling_of(network) / (self.ceiling or 1),
-            regrowth=self.prune.regrow * self.prunes,
-        )
 
 
 @section
