@@ -1,6 +1,7 @@
 """Train a peer with a gst-run config, and write its steps per second after the warm-up to summary.json."""
 
 import argparse
+import importlib
 import json
 import time
 from pathlib import Path
@@ -31,25 +32,26 @@ class Clock(BaseCallback):
         return True
 
 
-def time_td3(peer: str, config: dict) -> float:
-    if peer == "sb3":
-        from stable_baselines3 import TD3
-    else:
-        from sbx import TD3
-
+def time_off_policy(peer: str, config: dict) -> float:
     env, algo = gymnasium.make(config["env"]["id"]), config["algo"]
     ones = np.ones(env.action_space.shape)
-    model = TD3(
+    own = {}
+    if algo["name"] == "td3":
+        own = {
+            "policy_delay": algo["policy_delay"],
+            "action_noise": NormalActionNoise(0 * ones, algo["exploration_noise"] * ones),
+        }
+    model = getattr(importlib.import_module(peer), algo["name"].upper())(
         "MlpPolicy",
         env,
-        **{key: algo[key] for key in ("learning_rate", "buffer_size", "batch_size", "tau", "gamma", "policy_delay")},
+        **{key: algo[key] for key in ("learning_rate", "buffer_size", "batch_size", "tau", "gamma")},
+        **own,
         learning_starts=algo["warmup_steps"],
         train_freq=1,
         gradient_steps=1,
-        action_noise=NormalActionNoise(0 * ones, algo["exploration_noise"] * ones),
         policy_kwargs={"net_arch": algo["hidden_sizes"]},
         seed=config["seed"],
-        device="cpu",
+        device=config["device"],
     )
     clock = Clock(algo["warmup_steps"] + SETTLING_STEPS)
     model.learn(config["steps"], callback=clock)
@@ -87,13 +89,13 @@ def time_on_policy(config: dict) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=("sb3", "sbx"))
+    parser.add_argument("peer", choices=("stable_baselines3", "sbx"))
     parser.add_argument("config", type=json.loads, help="a gst-run config as JSON")
     parser.add_argument("folder", type=Path)
     args = parser.parse_args()
     torch.set_num_threads(args.config["threads"])
-    is_td3 = args.config["algo"]["name"] == "td3"
-    speed = time_td3(args.peer, args.config) if is_td3 else time_on_policy(args.config)
+    replays = args.config["algo"]["name"] in ("td3", "sac")
+    speed = time_off_policy(args.peer, args.config) if replays else time_on_policy(args.config)
     (args.folder / "summary.json").write_text(json.dumps({"steps_per_second": speed}))
 
 

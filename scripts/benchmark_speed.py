@@ -15,18 +15,58 @@ import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from gst_cli.base import machine
 from gst_cli.config import compose
 
 WARMUP_STEPS = 1000
-TIED = "B = 4"
-OURS = {
-    TIED: ["gst.block=4"],
-    "B = 4, shifted": ["gst.block=4", "gst.s_shift=0"],
-    "dense": ["gst=dense"],
+# As the peers run.
+CLASSIC = "algo=td3 recipe=classic algo.normalize_observations=false algo.weight_decay=0"
+PRUNED = "gst.prune.schedule=cubic gst.prune.start_step=0 gst.prune.end_step=1 gst.prune.max_sparsity="
+SB3 = "benchmark_peer.py stable_baselines3"
+
+
+class Contestant(NamedTuple):
+    words: str
+    peer: str = ""  # its script, which takes the config of those words
+
+
+# In each contest the first is the one that the others are compared with.
+CONTESTS = {
+    "classic": {
+        "B = 4": Contestant(f"{CLASSIC} gst.block=4"),
+        "B = 8": Contestant(f"{CLASSIC} gst.block=8"),
+        "B = 16": Contestant(f"{CLASSIC} gst.block=16"),
+        "B = 4, 80% pruned": Contestant(f"{CLASSIC} gst.block=4 gst.prune.pattern=blocks {PRUNED}0.8"),
+        "B = 4, shifted": Contestant(f"{CLASSIC} gst.block=4 gst.s_shift=0"),
+        "untied, 90% pruned": Contestant(f"{CLASSIC} gst=iterative {PRUNED}0.9"),
+        "dense": Contestant(f"{CLASSIC} gst=dense"),
+        "Stable-Baselines3": Contestant(CLASSIC, SB3),
+        "SBX": Contestant(CLASSIC, "benchmark_peer.py sbx"),
+        "RLtools": Contestant(CLASSIC, "benchmark_rltools.py"),
+    },
+    # Stable-Baselines3 has the settings that its RL Zoo publishes for Humanoid.
+    "modern": {
+        "B = 4": Contestant("algo=td3 gst.block=4"),
+        "SAC, B = 4": Contestant("algo=sac gst.block=4"),
+        "dense": Contestant("algo=td3 gst=dense"),
+        "classic, dense": Contestant("algo=td3 recipe=classic gst=dense"),
+        "Stable-Baselines3's TD3": Contestant(f"{CLASSIC} algo.hidden_sizes=[400,300]", SB3),
+        "Stable-Baselines3's SAC": Contestant("algo=sac recipe=classic", SB3),
+    },
+    "gpu": {
+        "B = 4": Contestant(f"{CLASSIC} gst.block=4 device=cuda"),
+        "B = 4, no sync": Contestant(f"{CLASSIC} gst.block=4 device=cuda sync=none"),
+        "B = 4, no graph": Contestant(f"{CLASSIC} gst.block=4 device=cuda fast_path=false"),
+        "B = 4, on the CPU": Contestant(f"{CLASSIC} gst.block=4"),
+        "dense": Contestant(f"{CLASSIC} gst=dense device=cuda"),
+        "Stable-Baselines3": Contestant(f"{CLASSIC} device=cuda", SB3),
+        "dense in CUDA graphs": Contestant(f"{CLASSIC} device=cuda", "benchmark_graphed.py"),
+        "modern, B = 4": Contestant("algo=td3 gst.block=4 device=cuda"),
+        "modern, B = 4, on the CPU": Contestant("algo=td3 gst.block=4"),
+    },
 }
-PEERS = {"Stable-Baselines3": "sb3", "SBX": "sbx"}
 # Timed steps per run, in whole rollouts, for each task that has another algorithm than TD3.
 STEPS = {
     "halfcheetah:ppo": 20_480,
@@ -42,22 +82,17 @@ STEPS = {
 WITH_PEER = ("halfcheetah:ppo", "breakout:a2c")
 
 
-def contestants(task: str) -> list[str]:
-    """The first is the one that the others are compared with."""
-    if task not in STEPS:
-        return [*OURS, *PEERS]
-    return ["preset", "dense", *(["Stable-Baselines3"] if task in WITH_PEER else [])]
+def contestants(task: str, args: argparse.Namespace) -> dict[str, Contestant]:
+    found = CONTESTS[args.contest]
+    if task in STEPS:
+        found = {"preset": Contestant(""), "B = 4": Contestant("gst.block=4"), "dense": Contestant("gst=dense")}
+        found |= {"Stable-Baselines3": Contestant("", SB3)} if task in WITH_PEER else {}
+    return {name: each for name, each in found.items() if not args.only or name in args.only}
 
 
 def settings(task: str, steps: int, data_dir: Path | None) -> list[str]:
     if task not in STEPS:
-        plain = (
-            "algo=td3",
-            "recipe=classic",
-            "algo.normalize_observations=false",
-            "algo.weight_decay=0",
-        )  # as the peers run
-        return [f"env={task}", f"steps={WARMUP_STEPS + steps}", f"algo.warmup_steps={WARMUP_STEPS}", *plain]
+        return [f"env={task}", f"steps={WARMUP_STEPS + steps}", f"algo.warmup_steps={WARMUP_STEPS}"]
     env, algo = task.split(":")
     return [f"env={env}", f"algo={algo}", f"steps={steps}", *([f"env.data_dir={data_dir}"] * (algo == "supervised"))]
 
@@ -76,18 +111,19 @@ class Result:
 
 def measure(env: str, cores: int, round_: int, contestant: str, threads: int, args: argparse.Namespace) -> Result:
     steps = args.steps or STEPS.get(env, 1000)
-    words = settings(env, steps, args.data_dir)
+    own = contestants(env, args)[contestant]
+    words = settings(env, steps, args.data_dir) + own.words.split()
     words += [f"threads={threads}", f"seed={round_}", "eval.episodes=1", "eval.every_steps=0"]
     allowed = sorted(os.sched_getaffinity(0))
     # XLA sizes its thread pool by the cores that it may use, so SBX's thread setting is its affinity.
     pinned = allowed[: threads if contestant == "SBX" else cores]
     environment = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
     with tempfile.TemporaryDirectory() as folder:
-        if contestant in PEERS:
-            config = json.dumps(dataclasses.asdict(compose.load(*words)))
-            command = [str(Path(__file__).resolve().with_name("benchmark_peer.py")), PEERS[contestant], config, folder]
+        if own.peer:
+            (script, *more), config = own.peer.split(), json.dumps(dataclasses.asdict(compose.load(*words)))
+            command = [str(Path(__file__).resolve().with_name(script)), *more, config, folder]
         else:
-            command = ["-m", "gst_cli", *words, *OURS.get(contestant, []), f"hydra.run.dir={folder}"]
+            command = ["-m", "gst_cli", *words, f"hydra.run.dir={folder}"]
         process = subprocess.Popen(
             [sys.executable, *command],
             env=environment,
@@ -140,6 +176,8 @@ def main() -> None:
     parser.add_argument(
         "--envs", nargs="+", default=["humanoid", "halfcheetah"], help=f"for TD3, or any of {', '.join(STEPS)}"
     )
+    parser.add_argument("--contest", choices=CONTESTS, default="classic", help="for those that name no algorithm")
+    parser.add_argument("--only", nargs="+", metavar="CONTESTANT")
     parser.add_argument("--data-dir", type=lambda path: Path(path).resolve(), help="the images for the classifiers")
     parser.add_argument("--cores", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
@@ -155,7 +193,8 @@ def main() -> None:
     results: list[Result] = []
     for env in args.envs:
         for cores in args.cores:
-            turns = [(name, n) for name in contestants(env) for n in (sorted({1, cores}) if name in PEERS else [cores])]
+            entered = contestants(env, args).items()
+            turns = [(name, n) for name, each in entered for n in (sorted({1, cores}) if each.peer else [cores])]
             table = [measure(env, cores, round_, *turn, args) for round_ in range(args.rounds) for turn in turns]
             report(table)
             results += table

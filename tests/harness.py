@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import torch
 from hypothesis import strategies as st
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -30,6 +31,7 @@ from gst_cli.training.experiment import Experiment
 needs_football = pytest.mark.skipif(
     importlib.util.find_spec("gfootball") is None, reason="needs gfootball: run scripts/install-football"
 )
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 TESTS = Path(__file__).parent
 SMALL = (
     "env=pendulum",

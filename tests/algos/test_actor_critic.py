@@ -13,7 +13,7 @@ from gst_cli.base.signals import StopRequest
 from gst_cli.config import compose
 from gst_cli.policy.actor import Actor, Spread
 from gst_cli.training import run
-from harness import advance, experiment, mlp, needs_football, summary, toy, train
+from harness import advance, experiment, mlp, needs_cuda, needs_football, summary, toy, train
 
 PLAIN = ("algo.normalize_observations=false", "algo.normalize_rewards=false")
 TASKS = {"gaussian": ["env=hopper"], "categorical": ["env=cartpole"], "images": toy("Lamps")}
@@ -220,7 +220,7 @@ def test_football_logs_goals_while_the_learner_sees_checkpoints(tmp_path):
     assert trial.progress.score.mean in (0, 1 / 3, 2 / 3, 1)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@needs_cuda
 @pytest.mark.parametrize("task", TASKS)
 def test_cuda_follows_the_cpu(task):
     trials = (experiment("algo=ppo", *TASKS[task], f"device={name}", "gst.s_shift=0") for name in ("cuda", "cpu"))

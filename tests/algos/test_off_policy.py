@@ -17,7 +17,7 @@ from gst_cli.base.signals import StopRequest
 from gst_cli.base.spaces import Spaces
 from gst_cli.config import compose
 from gst_cli.training import run
-from harness import advance, experiment, mlp, outcome, summary, toy, train
+from harness import advance, experiment, mlp, needs_cuda, outcome, summary, toy, train
 
 
 def step(reward, *, terminated=False, truncated=False, starts=False, stream=0):
@@ -30,7 +30,7 @@ class Reference:
     def __init__(self, learner, config):
         self.config, self.is_modern = config, config.network == "residual"
         trainees = [learner.trainees[name] for name in ("actor", "critic1", "critic2")]
-        self.actor, *self.critics = self.networks = [copy.deepcopy(each.network).double() for each in trainees]
+        self.actor, *self.critics = self.networks = [copy.deepcopy(each.network).cpu().double() for each in trainees]
         self.targets = copy.deepcopy(self.critics)
         self.log_temperature = torch.tensor(math.log(getattr(config, "initial_temperature", 1)), requires_grad=True)
         groups = self.actor.parameters(), torch.nn.ModuleList(self.critics).parameters(), [self.log_temperature]
@@ -99,13 +99,11 @@ class Reference:
 NOISY = "target_noise=0.6 actor_noise=0.4 saturation_penalty=0.01 initial_noise_scale=3 settle_steps=10"
 
 
-@pytest.mark.parametrize("fast_path", [True, False])
+@pytest.mark.parametrize("engine", ["fast_path=true", "fast_path=false", pytest.param("device=cuda", marks=needs_cuda)])
 @pytest.mark.parametrize(("algo", "recipe"), [("td3", "modern"), ("sac", "modern"), ("sac", "classic")])
-def test_updates_match_the_algorithm_written_with_autograd(algo, recipe, fast_path):
+def test_updates_match_the_algorithm_written_with_autograd(algo, recipe, engine):
     keys = [f"algo.{word}" for word in ("tau=0.1", "anneal_steps=200", *NOISY.split() * (algo == "td3"))]
-    trial = experiment(
-        "env=hopper", f"algo={algo}", f"recipe={recipe}", "gst=circulant", f"fast_path={fast_path}", *keys
-    )
+    trial = experiment("env=hopper", f"algo={algo}", f"recipe={recipe}", "gst=circulant", engine, *keys)
     learner = advance(trial, 100).learner
     reference, replay = Reference(learner, trial.config.algo), copy.deepcopy(learner.ring)
     for number in range(1, 7):
@@ -115,7 +113,9 @@ def test_updates_match_the_algorithm_written_with_autograd(algo, recipe, fast_pa
         assert losses == pytest.approx(expected, rel=2e-4, abs=1e-5)
     ours = [*(learner.trainees[name].network for name in ("actor", "critic1", "critic2")), learner._critics[1].target]
     for network, theirs in zip(ours, [*reference.networks, reference.targets[1]], strict=True):
-        torch.testing.assert_close(network.state_dict(), theirs.float().state_dict(), rtol=1e-4, atol=5e-5)
+        torch.testing.assert_close(
+            network.state_dict(), theirs.float().state_dict(), rtol=1e-4, atol=5e-5, check_device=False
+        )
 
 
 def test_projection_by_hand():

@@ -9,7 +9,7 @@ from gst_cli.base import seeding
 from gst_cli.base.signals import StopRequest
 from gst_cli.config import compose
 from gst_cli.training import run
-from harness import advance, experiment, summary, toy
+from harness import advance, experiment, needs_cuda, summary, toy
 
 
 def test_td_target_by_hand():
@@ -106,7 +106,7 @@ def test_pendulum_is_solved_with_blocks_of_four(tmp_path):
     assert result["sparsity"] > 0
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@needs_cuda
 def test_cuda_follows_the_cpu():
     learners = [advance(experiment(f"device={name}", "gst.s_shift=0"), 110).learner for name in ("cuda", "cpu")]
     on_gpu, on_cpu = (learner.actor.state_dict() for learner in learners)

@@ -6,7 +6,11 @@ from hypothesis import strategies as st
 
 from gst_cli.compress import pruning
 from gst_cli.compress.layers import covered_layers
-from harness import advance, experiment
+from gst_cli.compress.optim import Adam
+from gst_cli.compress.plan import Plan
+from gst_cli.compress.trainee import Trainee
+from gst_cli.kernels.structures import CIRCULANT
+from harness import advance, experiment, mlp
 
 CUBIC = "gst.prune.schedule=cubic", "gst.prune.start_step=100", "gst.prune.end_step=160"
 
@@ -68,3 +72,14 @@ def test_only_with_regrowth_does_a_pruned_value_come_back_and_learn(regrow, fast
         assert not copy.values[~layer.mask].any()
     acting, learning = trial.workers.members[0].actor.body.layers[1], trial.learner.actor.body.layers[1]
     assert not np.any(acting.values[~learning.mask].numpy())
+
+
+def test_whole_blocks_go_by_their_mean_square_and_regrow_by_their_gradients():
+    network = mlp((4, 4), [CIRCULANT[2]])
+    trainee, layer = Trainee(network, Adam(network, 0), Plan(whole_blocks=True, regrowth=0.5)), network.layers[0]
+    layer.values.data.copy_(torch.tensor([[[3.0, 0.1], [2, -1]], [[0, 0.1], [2, 4]]]))
+    pruning.prune(trainee, layer, 0.5)
+    assert layer.mask.tolist() == [[[True, False], [False, True]]] * 2
+    trainee.optimizer.step([torch.tensor([[[9.0, 1], [0, 9]], [[9, 1], [2, 9]]]), torch.zeros(4)])
+    assert pruning.regrow(trainee, layer, 0.5)
+    assert layer.mask.tolist() == [[[False, False], [True, True]]] * 2

@@ -1,20 +1,24 @@
 import copy
 import os
+import pickle
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from gst_cli.base import machine
 from gst_cli.compress import pruning
 from gst_cli.compress.optim import Adam
+from gst_cli.compress.plan import Plan
 from gst_cli.compress.trainee import Trainee
+from gst_cli.kernels import linear, sparse
 from gst_cli.kernels.bases import BASES
-from gst_cli.kernels.structures import BLOCK2_FRIENDLY_BLOCK4, CIRCULANT, STRUCTURES
+from gst_cli.kernels.structures import BLOCK2_FRIENDLY_BLOCK4, CIRCULANT, DENSE, STRUCTURES
+from gst_cli.nets.products import live_blocks
+from gst_cli.nets.recorder import tile_width
 from harness import TESTS, mlp
 
 every_fast_structure = pytest.mark.parametrize("structure", BASES, ids=lambda structure: structure.name)
@@ -28,10 +32,12 @@ def assert_near(ours, reference, summed_rows=1):
     )
 
 
-def assert_matches_autograd(structures, sizes, rows, features, spare_columns=0):
+def assert_matches_autograd(structures, sizes, rows, features, spare_columns=0, sparsity=0, regrows=False):
     generator = torch.Generator().manual_seed(rows)
-    network = mlp(sizes, structures, generator=generator)
+    network = mlp(sizes, structures, generator=generator, regrows=regrows)
     assert network.runs_fast
+    for layer in network.layers if sparsity else ():
+        pruning.prune(Trainee(network, Adam(network, 1), Plan(whole_blocks=True)), layer, sparsity)
     reference = copy.deepcopy(network).double()
     inputs = torch.randn(rows, sizes[0] + spare_columns, generator=generator)
     inputs[:, sizes[0] :] = torch.nan
@@ -43,6 +49,9 @@ def assert_matches_autograd(structures, sizes, rows, features, spare_columns=0):
     outputs, pullback = network.trace(inputs.numpy())
     assert_near(outputs, expected.detach())
     assert (network.infer(inputs.numpy()) == outputs).all()
+    for layer in reference.layers if not regrows else ():
+        if (alive := live_blocks(layer, tile_width(rows))) is not None:
+            layer.values.grad *= torch.from_numpy(alive)
     for gradient, parameter in zip(pullback.to_weights(upstream.numpy()), reference.parameters(), strict=True):
         assert_near(gradient, parameter.grad, rows)
     assert_near(pullback.to_inputs(upstream.numpy(), features), exact_inputs.grad[:, features.start : features.stop])
@@ -65,10 +74,45 @@ def test_outputs_and_gradients_match_the_reference(structure, sizes, tied, rows,
     assert_matches_autograd(structures, sizes, rows, features, spare_columns)
 
 
-@pytest.mark.parametrize("threads", [2, 3])
-def test_threads_share_a_batch_without_changing_the_answer(threads):
-    machine.use_threads(threads)
-    assert_matches_autograd([BLOCK2_FRIENDLY_BLOCK4] * 2 + [None], (131, 128, 126, 5), 203, range(120, 131))
+@every_fast_structure
+@settings(max_examples=10)
+@given(
+    sizes=st.lists(st.integers(1, 90), min_size=2, max_size=3),
+    tiles=st.integers(1, 3),
+    missing_rows=st.integers(0, 3),
+    sparsity=st.floats(0.6, 1),
+    ends=st.tuples(st.floats(0, 1), st.floats(0, 1)),
+    regrows=st.booleans(),
+)
+@example(sizes=[365, 256, 256], tiles=2, missing_rows=0, sparsity=0.8, ends=(348 / 365, 1), regrows=False)
+def test_layers_that_skip_pruned_blocks_match_the_reference(
+    structure, sizes, tiles, missing_rows, sparsity, ends, regrows
+):
+    features, rows = range(*sorted(round(end * sizes[0]) for end in ends)), tiles * sparse.WIDTH - missing_rows
+    assert_matches_autograd([structure] * (len(sizes) - 1), sizes, rows, features, sparsity=sparsity, regrows=regrows)
+
+
+def test_passes_follow_a_mask_that_is_replaced_or_loaded_and_weights_that_move():
+    network, inputs = mlp((40, 48), [BLOCK2_FRIENDLY_BLOCK4]), torch.randn(sparse.WIDTH, 40)
+    unpruned, layer = copy.deepcopy(network.state_dict()), network.layers[0]
+    trainee = Trainee(network, Adam(network, 1e-3), Plan(whole_blocks=True))
+    for change, skips in (
+        (lambda: None, False),
+        (lambda: pruning.prune(trainee, layer, 0.8), True),
+        (lambda: network.load_state_dict(unpruned), False),
+        (lambda: setattr(layer.values, "data", 2 * layer.values.data), False),
+    ):
+        change()
+        assert (live_blocks(layer, sparse.WIDTH) is not None) == skips
+        for each in (network, copy.deepcopy(network), pickle.loads(pickle.dumps(network))):
+            assert_near(each.infer(inputs.numpy()), network(inputs).detach())
+
+
+def test_two_traces_of_one_network_keep_their_own_activations():
+    network, batches = mlp((5, 9, 2), [CIRCULANT[2], None]), torch.randn(2, 7, 5)
+    for batch, (outputs, pullback) in zip(batches, [network.trace(batch.numpy()) for batch in batches], strict=True):
+        expected = torch.autograd.grad(network(batch).square().sum() / 2, network.layers[0].values)
+        assert_near(pullback.to_weights(outputs)[0], expected[0])
 
 
 @pytest.mark.parametrize("structure", STRUCTURES.values(), ids=STRUCTURES)
@@ -126,12 +170,11 @@ def python(code, **environment):
 def test_a_second_process_loads_kernels_from_disk():
     code = """
 from gst_cli.kernels import linear
-from gst_cli.nets import warmup
 from gst_cli.kernels.structures import DENSE
-warmup.compile_mlp([])
-print(sum(linear.backward_kernel(DENSE).stats.cache_hits.values()))
+(step := linear.transforms(DENSE).outputs).compile()
+print(sum(step.dispatcher.stats.cache_hits.values()))
 """
-    python(code)
+    linear.transforms(DENSE).outputs.compile()
     assert python(code).stdout == b"1\n"
 
 
@@ -143,6 +186,8 @@ sys.path.append({str(TESTS)!r})
 from gst_cli.kernels import simd
 from gst_cli.kernels.structures import CIRCULANT
 assert (simd.LANES, simd.REGISTERS) == (4, 16)
-runpy.run_path({__file__!r})["assert_matches_autograd"]([CIRCULANT[4]] * 2, (37, 70, 9), 71, range(31, 37))
+check = runpy.run_path({__file__!r})["assert_matches_autograd"]
+for sparsity in (0, 0.7):
+    check([CIRCULANT[4]] * 2, (37, 70, 9), 95, range(31, 37), 0, sparsity)
 """
     python(code, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES="+sse2", NUMBA_CACHE_DIR=str(tmp_path))

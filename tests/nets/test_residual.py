@@ -5,9 +5,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from gst_cli.base import machine
 from gst_cli.kernels.structures import STRUCTURES, XOR
 from gst_cli.nets import catalogue
+from gst_cli.nets.description import BatchNorm, Description, Linear
 from gst_cli.nets.network import Network
 
 every_structure = pytest.mark.parametrize("structure", STRUCTURES.values(), ids=STRUCTURES)
@@ -52,20 +52,20 @@ def assert_matches_plain_pytorch(network, rows, kept, features, training):
     random, inputs = np.random.default_rng(rows), network.description.input_size
     x = np.hstack((random.normal(1, 2, (rows, inputs)), np.full((rows, 2), np.nan))).astype(np.float32)
     exact = torch.tensor(x[:, :inputs], dtype=torch.float64, requires_grad=True)
-    expected = in_plain_pytorch(network, state, exact, training)[:kept]
+    expected = in_plain_pytorch(network, state, exact, training)[kept]
     upstream = random.standard_normal(expected.shape, np.float32)
     by_inputs, *by_weights = torch.autograd.grad(expected, [exact, *trained], torch.tensor(upstream).double())
 
     def assert_near(ours, theirs):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=3e-4 * np.abs(np.asarray(theirs)).max(initial=1))
 
-    outputs, pullback = network.trace(x, training=training, rows=slice(kept))
+    outputs, pullback = network.trace(x, training=training, rows=kept)
     assert_near(outputs, expected.detach())
     for name, buffer in network.named_buffers():
         assert_near(buffer, state[name])
     for ours, theirs in zip(pullback.to_weights(upstream), by_weights, strict=True):
         assert_near(ours, theirs)
-    pullback = network.trace(x, training=training, rows=slice(kept))[1]
+    pullback = network.trace(x, training=training, rows=kept)[1]
     assert_near(pullback.to_inputs(upstream, features), by_inputs[:, features.start : features.stop])
 
 
@@ -73,12 +73,12 @@ def assert_matches_plain_pytorch(network, rows, kept, features, training):
 @settings(max_examples=12)
 @given(
     sizes=st.lists(st.integers(3, 70), min_size=3, max_size=5),
-    rows=st.integers(8, 90),
-    kept=st.none() | st.integers(1, 8),
+    rows=st.integers(8, 150),
+    kept=st.builds(slice, st.sampled_from([None, 3, -8]), st.none()) | st.builds(slice, st.integers(1, 8)),
     ends=st.tuples(st.floats(0, 1), st.floats(0, 1)),
     training=st.booleans(),
 )
-@example(sizes=[365, 32, 64, 11], rows=20, kept=None, ends=(348 / 365, 1), training=False)
+@example(sizes=[365, 32, 64, 11], rows=20, kept=slice(None), ends=(348 / 365, 1), training=False)
 def test_outputs_gradients_and_statistics_match_plain_pytorch(structure, sizes, rows, kept, ends, training):
     network = make(sizes, [structure])
     assert network.runs_fast
@@ -86,21 +86,18 @@ def test_outputs_gradients_and_statistics_match_plain_pytorch(structure, sizes, 
 
 
 @pytest.mark.parametrize("training", [True, False])
-@pytest.mark.parametrize(
-    ("threads", "fast_path", "blocks"), [(1, True, [16, 8]), (1, False, [16, 8]), (2, True, [4, 4])]
-)
-def test_each_layer_may_have_its_own_block_on_either_path(threads, fast_path, blocks, training):
-    machine.use_threads(threads)
-    network = make((70, 96, 200, 130, 9), [XOR[4], XOR[blocks[0]], None, XOR[blocks[1]]], fast_path=fast_path)
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_each_layer_may_have_its_own_block_on_either_path(fast_path, training):
+    network = make((70, 96, 200, 130, 9), [XOR[4], XOR[16], None, XOR[8]], fast_path=fast_path)
     assert network.runs_fast == fast_path
-    assert_matches_plain_pytorch(network, 100, 60, range(64, 70), training)
+    assert_matches_plain_pytorch(network, 200, slice(70, 120), range(64, 70), training)
 
 
 def test_batch_norm_keeps_the_variance_of_a_feature_far_from_zero():
-    norm = make((2, 4, 1), [None])[0]
+    network = Network(Description((2,), (BatchNorm(), Linear(2, bias=False))))
+    network.layers[0].values.data.copy_(torch.eye(2))
     noise = np.random.default_rng(0).standard_normal((500, 1)) / 4
-    outputs, _ = norm.run(np.hstack((1e4 + noise, np.full_like(noise, 7))).astype(np.float32), True)
-    standardised = (outputs - norm.bias.detach().numpy()) / norm.weight.detach().numpy()
+    standardised = network.infer(np.hstack((1e4 + noise, np.full_like(noise, 7))), training=True)
     np.testing.assert_allclose(standardised[:, :1], (noise - noise.mean()) / noise.std(), atol=5e-3)
     np.testing.assert_allclose(standardised[:, 1], 0, atol=1e-6)
 

@@ -112,5 +112,5 @@ def keep_freed_memory(*, for_images: bool = False) -> None:
     """Stop glibc from returning each update's activations to the system, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20 if for_images else 4 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30 if for_images else 64 << 20)

@@ -14,6 +14,7 @@ class Plan:
     first: bool | None = None  # whether that layer is covered; None: if it holds more than a tenth of its network
     last: bool = False
     depth: float = 1.0  # the network's sparsity, as a share of the schedule's
+    whole_blocks: bool = False  # whether a block's values are pruned together, which lets the kernels skip it
     regrowth: float = 0.0  # the share of the live values that a check swaps for pruned ones
 
     def choose(self, parameters: Sequence[int]) -> list[Structure | None]:

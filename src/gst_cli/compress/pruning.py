@@ -18,6 +18,16 @@ def pruned_entries(layer: TiedLayer) -> int:
     return 0 if layer.mask is None else int(layer.group_sizes()[~layer.mask].sum())
 
 
+def _units(trainee: Prunable, layer: TiedLayer, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each thing that is pruned as one: the size of its `numbers`, whether it is alive, and its entries."""
+    assert layer.mask is not None
+    sizes = layer.group_sizes()
+    if not trainee.plan.whole_blocks:
+        return numbers, layer.mask, sizes
+    mean_squares = (numbers.square() * sizes).sum(0, keepdim=True) / sizes.sum(0)
+    return mean_squares, layer.mask.any(0, keepdim=True), sizes.sum(0, keepdim=True)
+
+
 def magnitude_mask(values: Tensor, mask: Tensor, group_sizes: Tensor, entries: int) -> Tensor:
     """Drop the smallest values until at least `entries` entries are gone. Ties go by position."""
     order = torch.where(mask, values.abs(), -1).flatten().argsort(stable=True)
@@ -32,7 +42,8 @@ def prune(trainee: Prunable, layer: TiedLayer, sparsity: float) -> None:
     """Prune one covered layer, its target copy and its moments."""
     assert layer.mask is not None
     entries = entries_to_prune(sparsity, layer.entries)
-    _set_mask(trainee, layer, magnitude_mask(layer.values, layer.mask, layer.group_sizes(), entries))
+    values, mask, sizes = _units(trainee, layer, layer.values)
+    _set_mask(trainee, layer, layer.mask & magnitude_mask(values, mask, sizes, entries))
 
 
 def swapped_mask(values: Tensor, gradient: Tensor, mask: Tensor, group_sizes: Tensor, share: float) -> Tensor:
@@ -57,7 +68,8 @@ def regrow(trainee: Prunable, layer: TiedLayer, share: float) -> bool:
         return False
     assert layer.mask is not None
     gradient = torch.as_tensor(gradient, device=layer.values.device)
-    mask = swapped_mask(layer.values, gradient, layer.mask, layer.group_sizes(), share)
+    (values, alive, sizes), (slopes, *_) = _units(trainee, layer, layer.values), _units(trainee, layer, gradient)
+    mask = swapped_mask(values, slopes, alive, sizes, share) & (layer.group_sizes() > 0)
     changed = not torch.equal(mask, layer.mask)
     _set_mask(trainee, layer, mask)
     return changed

@@ -4,14 +4,16 @@ import copy
 from collections.abc import Mapping
 from typing import Generic, Protocol, TypeVar
 
+import torch
 from torch import nn
 
 from gst_cli.base.state import Stateful
 from gst_cli.compress.layers import TiedLayer
 from gst_cli.compress.optim import POWERS, Optimizer, Slot
 from gst_cli.compress.plan import Plan
-from gst_cli.compress.views import view
+from gst_cli.compress.taping import Tapes, place
 from gst_cli.kernels import steps
+from gst_cli.kernels.tape import Tape
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -49,6 +51,7 @@ class Trainee(Stateful, Generic[Network]):
         optimizer.keeps_gradients = self.plan.regrowth > 0
         self.target = copy.deepcopy(network).requires_grad_(False) if with_target else network
         self._twins = dict(zip(network.modules(), self.target.modules(), strict=True)) if with_target else {}
+        self._tapes = Tapes(module._parameters for pair in self._twins.items() for module in pair if module._parameters)
 
     def copies(self, layer: TiedLayer) -> list[TiedLayer]:
         """One of the network's layers, and its twin in the target copy."""
@@ -61,9 +64,15 @@ class Trainee(Stateful, Generic[Network]):
 
     def update_target(self, rate: float) -> None:
         """Polyak averaging. A pruned value is zero on both sides, so it stays zero."""
-        for slot in self.optimizer.slots.values() if self._twins else ():
-            target = getattr(self._twins[slot.module], slot.attribute)
-            if self.optimizer.runs_fast:
-                steps.move_towards(view(target).ravel(), view(slot.parameter).ravel(), rate)
-            else:
-                target.lerp_(slot.parameter.detach(), rate)
+        if self._twins and self.optimizer.runs_fast:
+            self._tapes.get(rate, lambda: self._averaging(rate)).run()
+        elif self._twins:
+            torch._foreach_lerp_(
+                list(self.target.parameters()), [own.detach() for own in self.network.parameters()], rate
+            )
+
+    def _averaging(self, rate: float) -> Tape:
+        tape = Tape()
+        for target, own in zip(self.target.parameters(), self.network.parameters(), strict=True):
+            tape.add(steps.move_towards, place(target), place(own), own.numel(), float(rate))
+        return tape

@@ -60,6 +60,7 @@ class PruneConfig:
     max_sparsity: Fraction = 0.8
     window_episodes: Annotated[Count, _IF_PACED] = 5
     regrow: Share = 0.0
+    pattern: Annotated[str, one_of("values", "blocks")] = "values"
     earliest_step: Annotated[Whole, _IF_PACED] = 0
 
 
@@ -110,5 +111,6 @@ class GSTConfig:
             first=self.layers.first if isinstance(self.layers.first, bool) else None,
             last=self.layers.last,
             depth=self.ceiling_of(network) / (self.ceiling or 1),
+            whole_blocks=self.prune.pattern == "blocks",
             regrowth=self.prune.regrow * self.prunes,
         )

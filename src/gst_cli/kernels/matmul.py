@@ -73,7 +73,7 @@ def matmul(
         while column + (width - 1) * LANES < columns:
             row = 0
             for height in _HEIGHTS:
-                while row + height <= rows:
+                while row + height <= rows and (height, rows - row) != (6, 8):  # two of 4 beat 6, 1 and 1
                     left, right, out = at(a, row * a_row), at(b, column), at(c, row * c_row + column)
                     _tile(height, width, (left, a_row, a_step, right, b_row, out, c_row, depth, accumulate))
                     row += height

@@ -4,6 +4,7 @@ Numba's auto-vectoriser cannot hold a tile in registers or load a slice's ragged
 of several equally spaced slices; pointers are to float32, and strides and counts are in floats.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from gst_cli.kernels.jit import Kernel
 
@@ -194,18 +195,128 @@ multiply = _lanewise(lambda builder, left, right: builder.fmul(left, right))
 gate = _lanewise(lambda builder, value, by: builder.select(builder.fcmp_ordered("<=", by, ZERO), ZERO, value))
 
 
+def _define(symbol: Callable[..., Any], instruction: str) -> None:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        pairs = zip(*(cgutils.unpack_tuple(builder, arg) for arg in args), strict=True)
+        return cgutils.pack_array(builder, [getattr(builder, instruction)(*pair) for pair in pairs])
+
+    type_callable(symbol)(lambda _: lambda left, right: left if isinstance(left, Pack) and left == right else None)
+    lower_builtin(symbol, Pack, Pack)(emit)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
+
+
+@intrinsic
+def broadcast(_: Any, number: Any) -> Any:
+    return Pack(1)(types.float32), lambda _, builder, __, args: cgutils.pack_array(builder, [splat(builder, args[0])])
+
+
+def spreader(count: int) -> Kernel:
+    """`spread(pointer, stride, last)`: a vector of each of some equally spaced floats. Those past `last` repeat it."""
+
+    @intrinsic
+    def spread(_: Any, pointer: Any, stride: Any, last: Any) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+            places = (builder.mul(args[1], _INT64(number)) for number in range(count))
+            inside = (builder.select(builder.icmp_signed("<", place, args[2]), place, args[2]) for place in places)
+            return cgutils.pack_array(
+                builder, [splat(builder, builder.load(builder.gep(args[0], [n]))) for n in inside]
+            )
+
+        return Pack(count)(POINTER, types.int64, types.int64), emit
+
+    return spread
+
+
+@intrinsic
+def zeros_like(_: Any, pack: Any) -> Any:
+    return pack(pack), lambda context, builder, signature, args: ir.Constant(args[0].type, None)
+
+
+@intrinsic
+def scale_add(_: Any, scale: Any, pack: Any, total: Any) -> Any:
+    """scale·pack + total."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        pairs = zip(*(cgutils.unpack_tuple(builder, arg) for arg in args[1:]), strict=True)
+        return cgutils.pack_array(builder, [multiply_add(builder, splat(builder, args[0]), *pair) for pair in pairs])
+
+    return pack(types.float32, pack, pack), emit
+
+
+@intrinsic
+def root(_: Any, pack: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        vectors = cgutils.unpack_tuple(builder, args[0])
+        return cgutils.pack_array(builder, [call(builder, f"llvm.sqrt.v{LANES}f32", VECTOR, each) for each in vectors])
+
+    return pack(pack), emit
+
+
+@intrinsic
+def first_lanes(_: Any, pack: Any, count: Any) -> Any:
+    """A pack of one, with zeros in the lanes from `count` on."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        vector = builder.extract_value(args[0], 0)
+        result = cgutils.alloca_once_value(builder, vector)
+        with builder.if_then(builder.icmp_signed("<", args[1], _INT64(LANES)), likely=False):
+            builder.store(builder.select(_mask(builder, args[1]), vector, ZERO), result)
+        return cgutils.pack_array(builder, [builder.load(result)])
+
+    return pack(pack, types.int64), emit
+
+
+def _shuffled(builder: ir.IRBuilder, left: ir.Value, right: ir.Value, lanes: list[int]) -> ir.Value:
+    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT32, len(lanes)), lanes))
+
+
+@intrinsic
+def transposed(_: Any, square: Any) -> Any:
+    """Of a pack of as many vectors as a vector has lanes. Each round swaps one bit of the two numbers of a float."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        vectors, bit = cgutils.unpack_tuple(builder, args[0]), LANES
+        while bit := bit // 2:
+            lower = [lane + (LANES - bit) * bool(lane & bit) for lane in range(LANES)]
+            vectors = [
+                _shuffled(builder, vectors[n & ~bit], vectors[n | bit], [lane + (n & bit) for lane in lower])
+                for n in range(LANES)
+            ]
+        return cgutils.pack_array(builder, vectors)
+
+    return square(square), emit
+
+
+def _sum_of_lanes(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    while half := vector.type.count // 2:
+        halves = (_shuffled(builder, vector, vector, list(range(start, start + half))) for start in (0, half))
+        vector = builder.fadd(*halves)
+    return builder.extract_element(vector, _INT32(0))
+
+
 @intrinsic
 def lane_sum(_: Any, pack: Any) -> Any:
     """The sum of the lanes of a pack of one."""
+    return types.float32(pack), lambda _, builder, __, args: _sum_of_lanes(builder, builder.extract_value(args[0], 0))
+
+
+@intrinsic
+def dot(_: Any, left: Any, right: Any) -> Any:
+    """Of two packs of several vectors."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        vector, span = builder.extract_value(args[0], 0), LANES
-        while span := span // 2:
-            partners = ir.Constant(ir.VectorType(_INT32, LANES), [lane ^ span for lane in range(LANES)])
-            vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, partners))
-        return builder.extract_element(vector, _INT32(0))
+        pairs = list(zip(*(cgutils.unpack_tuple(builder, arg) for arg in args), strict=True))
+        sums = [builder.fmul(*pair) for pair in pairs[:2]]
+        for number, (first, second) in enumerate(pairs[2:]):
+            sums[number % 2] = multiply_add(builder, first, second, sums[number % 2])
+        return _sum_of_lanes(builder, builder.fadd(*sums))
 
-    return types.float32(pack), emit
+    return types.float32(left, left), emit
 
 
 @intrinsic

@@ -10,12 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gst_cli.base.arrays import Array
 from gst_cli.compress.layers import TiedConv2d, TiedLayer, tied_layers
 from gst_cli.compress.optim import Gradients
+from gst_cli.compress.taping import Tapes, tables_of
 from gst_cli.kernels.structures import DENSE, STRUCTURES, Structure
+from gst_cli.kernels.tape import Tape
 from gst_cli.nets import description as ops
 from gst_cli.nets import images, parts
 from gst_cli.nets.description import Description, Place
+from gst_cli.nets.passes import Passes
+from gst_cli.nets.recorder import Memory
 
 _ALL_ROWS = slice(None)
 
@@ -23,29 +28,29 @@ _ALL_ROWS = slice(None)
 class Pullback(Protocol):
     """Takes the gradient of a loss by a network's outputs back through the network. Use it once, before any update."""
 
-    def to_weights(self, gradient: np.ndarray) -> Gradients:
-        """In the order of `parameters()`."""
+    def to_weights(self, gradient: Array) -> Gradients:
+        """In the order of `parameters()`. A pruned value's may be given as zero, unless the network `regrows`."""
 
-    def to_inputs(self, gradient: np.ndarray, features: range) -> np.ndarray: ...
+    def to_inputs(self, gradient: Array, features: range) -> Array: ...
 
 
 @dataclass(slots=True)
 class _FastPullback:
-    members: list[parts.Part]
-    ways: list[parts.WayBack]
-    shape: tuple[int, ...]
+    passes: Passes
+    memory: Memory
+    in_features: int
 
-    def to_weights(self, gradient: np.ndarray) -> Gradients:
-        return parts.run_back(self.members, self.ways, self._checked(gradient), True, range(0))[0]
+    def to_weights(self, gradient: Array) -> Gradients:
+        return self.passes.to_weights(self._checked(gradient), self.memory)
 
-    def to_inputs(self, gradient: np.ndarray, features: range) -> np.ndarray:
-        if features.step != 1 or not 0 <= features.start <= features.stop <= self.members[0].in_features:
-            raise ValueError(f"{features} is not a run of the {self.members[0].in_features} input features")
-        return parts.run_back(self.members, self.ways, self._checked(gradient), False, features)[1][:, : len(features)]
+    def to_inputs(self, gradient: Array, features: range) -> Array:
+        if features.step != 1 or not 0 <= features.start <= features.stop <= self.in_features:
+            raise ValueError(f"{features} is not a run of the {self.in_features} input features")
+        return self.passes.to_inputs(self._checked(gradient), self.memory, features)
 
-    def _checked(self, gradient: np.ndarray) -> np.ndarray:
-        if gradient.shape != self.shape:
-            raise ValueError(f"expected a gradient of shape {self.shape}, got {gradient.shape}")
+    def _checked(self, gradient: Array) -> np.ndarray:
+        if gradient.shape != self.passes.shape:
+            raise ValueError(f"expected a gradient of shape {self.passes.shape}, got {gradient.shape}")
         return np.ascontiguousarray(gradient, np.float32)
 
 
@@ -55,23 +60,21 @@ class _AutogradPullback:
     inputs: Tensor
     outputs: Tensor
 
-    def to_weights(self, gradient: np.ndarray) -> Gradients:
-        return torch.autograd.grad(self.outputs, self.parameters, self.outputs.new_tensor(gradient))
+    def to_weights(self, gradient: Array) -> Gradients:
+        return torch.autograd.grad(self.outputs, self.parameters, _like(self.outputs, gradient))
 
-    def to_inputs(self, gradient: np.ndarray, features: range) -> np.ndarray:
-        (of_inputs,) = torch.autograd.grad(self.outputs, self.inputs, self.outputs.new_tensor(gradient))
-        return of_inputs[:, features.start : features.stop].numpy(force=True)
+    def to_inputs(self, gradient: Array, features: range) -> Array:
+        (of_inputs,) = torch.autograd.grad(self.outputs, self.inputs, _like(self.outputs, gradient))
+        return _of_kind(gradient, of_inputs[:, features.start : features.stop])
 
 
-def _after_padding(way: parts.WayBack, batch: int, rows: slice) -> parts.WayBack:
-    """For a part of whose outputs only some rows went on."""
+def _like(model: Tensor, array: Array) -> Tensor:
+    """A copy."""
+    return array.to(model, copy=True) if isinstance(array, Tensor) else model.new_tensor(array)
 
-    def way_back(dy: np.ndarray, weights: bool, features: range) -> tuple[list[np.ndarray], np.ndarray]:
-        padded = np.zeros((batch, dy.shape[1]), np.float32)
-        padded[rows] = dy
-        return way(padded, weights, features)
 
-    return way_back
+def _of_kind(given: Array, result: Tensor) -> Array:
+    return result.detach() if isinstance(given, Tensor) else result.numpy(force=True)
 
 
 _restructured = functools.lru_cache(Description.with_structures)
@@ -83,6 +86,7 @@ class Network(nn.Sequential):
     Those two work on arrays of [batch, features], because autograd and PyTorch's dispatcher would cost a third of a
     tied update. They read only the first columns, so an actor and a critic can share one array. With `training`,
     dropout is on and batch norm uses the batch's moments. Every row counts towards those, but only `rows` give outputs.
+    Off the fast path, a network for vectors also takes tensors, and then gives tensors, which stay on its device.
     """
 
     def __init__(
@@ -91,6 +95,7 @@ class Network(nn.Sequential):
         covered: Sequence[Structure | None] | None = None,
         *,
         fast_path: bool = True,
+        regrows: bool = False,
         generator: torch.Generator | None = None,
     ) -> None:
         """`covered` has a structure for each layer that is to be compressed, and None for each that is spared.
@@ -101,15 +106,14 @@ class Network(nn.Sequential):
         if covered is not None:
             description = description.with_structures([(structure or DENSE).name for structure in covered])
         self._first_description, self._input_size = description, description.input_size
-        self.takes_images, self.fast_path = description.takes_images, fast_path
+        self.takes_images, self.fast_path, self.regrows = description.takes_images, fast_path, regrows
         self.noise = torch.Generator()  # for dropout
         masks = iter([structure is not None for structure in covered or [None] * len(description.layers)])
         # Plain lists beside the registered modules: going through those costs microseconds per call.
         self._parts: list[Any] = [self._build(place, masks, generator) for place in description.places]
         self.extend(nn.Sequential(*self._parts))
         self.layers: list[TiedLayer] = list(tied_layers(self).values())
-        coupled = [any(isinstance(inner, parts.BatchNorm) for inner in part.modules()) for part in self._parts]
-        self._coupled = max((number for number, couples in enumerate(coupled, 1) if couples), default=1)
+        self._tapes = Tapes(tables_of(self))
 
     def _build(self, place: Place, masks: Iterator[bool], generator: torch.Generator | None) -> nn.Module:
         operation, features = place.operation, place.inputs[0]
@@ -119,7 +123,7 @@ class Network(nn.Sequential):
                 options: dict[str, Any] = {"bias": operation.bias, "gain": operation.gain, "covered": next(masks)}
                 options |= {"generator": generator, "fast_path": self.fast_path and self.takes_images}
                 if isinstance(operation, ops.Linear):
-                    return parts.Linear(*sizes, relu=operation.relu, **options)
+                    return parts.Linear(*sizes, relu=operation.relu, regrows=self.regrows, **options)
                 options |= {name: (getattr(operation, name),) * 2 for name in ("kernel", "stride", "padding")}
                 layer = TiedConv2d(*sizes, **options)
                 layer.uses = math.prod(place.outputs[1:])
@@ -153,44 +157,49 @@ class Network(nn.Sequential):
 
     @property
     def runs_fast(self) -> bool:
-        values = self.layers[0].values
+        values: Any = self.layers[0]._parameters["values"]
         return self.fast_path and not self.takes_images and values.is_cpu and values.dtype == torch.float32
 
-    def infer(self, inputs: np.ndarray, *, training: bool = False, rows: slice = _ALL_ROWS) -> np.ndarray:
+    def infer(self, inputs: Array, *, training: bool = False, rows: slice = _ALL_ROWS) -> Array:
         if self.runs_fast:
-            return self._run(inputs, training, rows)[0]
+            inputs = np.ascontiguousarray(self._checked(inputs), np.float32)
+            return self._passes(inputs.shape, rows, training, False).forward(inputs)[0]
         with torch.no_grad():
-            return self.layers[-1](self.features(inputs, training=training)[rows]).numpy(force=True)
+            return _of_kind(inputs, self.layers[-1](self.features(inputs, training=training)[rows]))
 
-    def trace(
-        self, inputs: np.ndarray, *, training: bool = True, rows: slice = _ALL_ROWS
-    ) -> tuple[np.ndarray, Pullback]:
+    def trace(self, inputs: Array, *, training: bool = True, rows: slice = _ALL_ROWS) -> tuple[Array, Pullback]:
         """The outputs, and the way back to gradients."""
         if self.runs_fast:
-            outputs, ways = self._run(inputs, training, rows)
-            return outputs, _FastPullback(self._parts, ways, outputs.shape)
+            inputs = np.ascontiguousarray(self._checked(inputs), np.float32)
+            passes = self._passes(inputs.shape, rows, training, True)
+            outputs, memory = passes.forward(inputs)
+            return outputs, _FastPullback(passes, memory, self._input_size)
         tensor = self._as_tensor(inputs).requires_grad_(not self.takes_images)
         result = self.layers[-1](self._features(tensor, training)[rows])
-        return result.numpy(force=True), _AutogradPullback(list(self.parameters()), tensor, result)
+        return _of_kind(inputs, result), _AutogradPullback(list(self.parameters()), tensor, result)
 
-    def features(self, inputs: np.ndarray, *, training: bool) -> Tensor:
+    def features(self, inputs: Array, *, training: bool) -> Tensor:
         """The last layer's input, under autograd."""
         return self._features(self._as_tensor(inputs), training)
 
     def rescale(self) -> None:
         """Scale each weight row to length 1, and each norm layer's gains and biases to a mean square of 1."""
-        fast = self.runs_fast
-        for part in self._parts:
-            part.rescale(fast)
+        if self.runs_fast:
+            self._tapes.get("rescale", lambda: self._rescaled(Tape())).run()
+        else:
+            self._rescaled(None)
 
-    def _run(self, inputs: np.ndarray, training: bool, rows: slice) -> tuple[np.ndarray, list[parts.WayBack]]:
-        inputs = np.ascontiguousarray(self._checked(inputs), np.float32)
-        if rows == _ALL_ROWS:
-            return parts.run(self._parts, inputs, training)
-        hidden, ways = parts.run(self._parts[: self._coupled], inputs, training)
-        ways[-1] = _after_padding(ways[-1], len(inputs), rows)
-        outputs, later = parts.run(self._parts[self._coupled :], hidden[rows], training)
-        return outputs, ways + later
+    def _rescaled(self, tape: Tape | None) -> Any:
+        for part in self._parts:
+            part.rescale(tape)
+        return tape
+
+    def _passes(self, shape: tuple[int, ...], rows: slice, training: bool, traced: bool) -> Passes:
+        kept = range(shape[0])[rows]
+        if kept.step != 1 or not kept:
+            raise ValueError(f"{rows} is not a run of the {shape[0]} rows")
+        key = shape, kept, training, traced
+        return self._tapes.get(key, lambda: Passes(self, shape, kept, training=training, traced=traced))
 
     def _features(self, tensor: Tensor, training: bool) -> Tensor:
         if self.training != training:
@@ -199,13 +208,13 @@ class Network(nn.Sequential):
             tensor = part(tensor)
         return tensor
 
-    def _checked(self, inputs: np.ndarray) -> np.ndarray:
+    def _checked(self, inputs: Array) -> Array:
         if inputs.ndim != 2 or not len(inputs) or inputs.shape[1] < self._input_size:
             raise ValueError(f"expected one or more rows of {self._input_size} inputs, got {inputs.shape}")
         return inputs
 
-    def _as_tensor(self, inputs: np.ndarray) -> Tensor:
+    def _as_tensor(self, inputs: Array) -> Tensor:
         inputs, like = self._checked(inputs)[:, : self._input_size], self.layers[0].values
         if (pixels := self._first_description.pixels) is None:
-            return like.new_tensor(inputs)
+            return _like(like, inputs)
         return images.standardised(inputs, self._first_description.input_shape, pixels, like, self.fast_path)

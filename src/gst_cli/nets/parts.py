@@ -1,120 +1,96 @@
-"""The parts of a network for vectors. Each has its definition, `forward`, in plain PyTorch, and its passes on kernels.
-
-The kernels do not check bounds; `Network` checks for them.
-"""
+"""The parts of a network for vectors. Each has its definition, `forward`, in plain PyTorch, and its passes as steps."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from gst_cli.compress.layers import TiedLinear
-from gst_cli.compress.views import view
-from gst_cli.kernels import linear, norms, threads
+from gst_cli.compress.taping import place
+from gst_cli.kernels import linear, norms
+from gst_cli.kernels.simd import LANES
+from gst_cli.kernels.tape import Tape
 from gst_cli.nets.description import NORM_EPSILON
+from gst_cli.nets.products import Products
+from gst_cli.nets.recorder import Recorder, Sheet
 
-# From the gradient by a part's outputs, whether its weights' gradients are wanted, and which input features' are,
-# to those gradients. The features' may come with columns to spare.
-WayBack = Callable[[np.ndarray, bool, range], tuple[list[np.ndarray], np.ndarray]]
+# Writes the steps from the gradient by a part's outputs to those by its weights and by some of its input features.
+WayBack = Callable[[Recorder, Sheet, range], Sheet]
 
-_NOT_WANTED = (0, 0, 0)
 _MOMENTUM = 0.01  # of the running statistics
+_TINY = 1e-8
 
 
 class Part(Protocol):
     in_features: int
 
-    def run(self, inputs: np.ndarray, training: bool) -> tuple[np.ndarray, WayBack]:
-        """With `training`, batch norm uses the batch's own moments, and moves its running ones towards them."""
+    def record(self, recorder: Recorder, x: Sheet) -> tuple[Sheet, WayBack]:
+        """While training, batch norm uses the batch's own moments, and moves its running ones towards them."""
 
-    def rescale(self, fast: bool) -> None:
-        """Put the weights back on their sphere."""
+    def rescale(self, tape: Tape | None) -> None:
+        """Put the weights back on their sphere: in PyTorch, or whenever the tape runs."""
 
 
-def run(parts: Iterable[Part], inputs: np.ndarray, training: bool) -> tuple[np.ndarray, list[WayBack]]:
+def record(parts: Iterable[Part], recorder: Recorder, x: Sheet) -> tuple[Sheet, list[WayBack]]:
     ways = []
     for part in parts:
-        inputs, way = part.run(inputs, training)
+        x, way = part.record(recorder, x)
         ways.append(way)
-    return inputs, ways
+    return x, ways
 
 
-def run_back(
-    parts: Sequence[Part], ways: Sequence[WayBack], dy: np.ndarray, weights: bool, features: range
-) -> tuple[list[np.ndarray], np.ndarray]:
+def record_back(
+    parts: Sequence[Part], ways: Sequence[WayBack], recorder: Recorder, dy: Sheet, features: range
+) -> Sheet:
     # Batch norm treats each feature alone, so behind a first one only the wanted features need a gradient.
-    narrow = 2 if not weights and isinstance(parts[0], BatchNorm) and isinstance(parts[1], Linear) else 1
-    gradients: list[np.ndarray] = []
+    narrow = 2 if not recorder.gradients and isinstance(parts[0], BatchNorm) else 1
     for number in reversed(range(len(parts))):
-        own, dy = ways[number](dy, weights, features if number < narrow else range(parts[number].in_features))
-        gradients[:0] = own
-    return gradients, dy
+        dy = ways[number](recorder, dy, features if number < narrow else range(parts[number].in_features))
+    return dy
 
 
 class Linear(TiedLinear):
-    def __init__(self, *sizes: Any, relu: bool, **options: Any) -> None:
+    def __init__(self, *sizes: Any, relu: bool, regrows: bool, **options: Any) -> None:
         super().__init__(*sizes, **options)
-        self.relu = relu
-        self._no_bias = np.zeros(self.out_features, np.float32)
+        self.relu, self._regrows = relu, regrows
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = super().forward(inputs)
         return outputs.relu() if self.relu else outputs
 
-    def run(self, inputs: np.ndarray, training: bool) -> tuple[np.ndarray, WayBack]:
-        rows, cores, values, bias = len(inputs), torch.get_num_threads(), view(self.values), self.bias
-        parts = threads.share(cores, rows, values.size) if cores > 1 else 1
-        outputs = linear.empty(rows, self.out_features)
-        operands = inputs, self.in_features, values, self._no_bias if bias is None else view(bias), outputs, self.relu
-        if self.out_features == 1 and len(values) == 1:
-            linear.forward_to_scalar(*operands)
-        elif parts > 1:
-            threads.forward_kernel(self.structure)(parts, *operands)
-        else:
-            linear.forward_kernel(self.structure)(*operands)
+    def record(self, recorder: Recorder, x: Sheet) -> tuple[Sheet, WayBack]:
+        products = Products(self, recorder.width, relu=self.relu, regrows=self._regrows)
+        y = products.forward(recorder, x)
+        for sheet in (x, y) if self.relu else (x,):
+            recorder.keep(sheet)
+        recorder.release(x)
 
-        def way_back(dy: np.ndarray, weights: bool, features: range) -> tuple[list[np.ndarray], np.ndarray]:
-            first_column, columns, start = _columns_holding(features, values.shape[1])
-            dvalues = np.empty((parts, *(values.shape if weights else _NOT_WANTED)), np.float32)
-            dbias = np.empty((parts, self.out_features), np.float32)
-            dx = linear.empty(rows, self.structure.block * columns)
-            given = inputs, self.in_features, values, outputs, dy, self.relu
-            if parts == 1:
-                linear.backward_kernel(self.structure)(*given, dvalues[0], dbias[0], dx, first_column)
-            else:
-                threads.backward_kernel(self.structure)(*given, dvalues, dbias, dx, first_column)
-            own = [dvalues[0]] if bias is None else [dvalues[0], dbias[0]]
-            return own if weights else [], np.ascontiguousarray(dx[:, start : start + len(features)]) if start else dx
+        def way_back(recorder: Recorder, dy: Sheet, features: range) -> Sheet:
+            dx = products.backward(recorder, x, y, dy, features)
+            recorder.release(dy)
+            return dx
 
-        return outputs, way_back
+        return y, way_back
 
-    def rescale(self, fast: bool) -> None:
+    def rescale(self, tape: Tape | None) -> None:
         """Each row of the matrix to length 1. Rows that share any stored values share all, so those are scaled."""
-        shape = self.structure.values_per_block // self.structure.block, -1, self.values.shape[-1]
-        if fast:
-            norms.unit_columns(view(self.values).reshape(shape))
-        else:
-            rows = self.values.detach().view(shape)
-            rows.copy_(functional.normalize(rows, dim=1, eps=1e-8))
+        groups = self.structure.values_per_block // self.structure.block
+        stack = self.values.detach().view(groups, -1, self.values.shape[-1])
+        if tape is None:
+            functional.normalize(stack, dim=1, eps=_TINY, out=stack)
+            return
+        for matrix in stack:
+            tape.add(norms.unit_columns, place(matrix), *matrix.shape)
 
 
-def _columns_holding(features: range, width: int) -> tuple[int, int, int]:
-    """Which columns of every slice to compute (the first, and how many), and where `features` then start."""
-    slice_number, first_column = divmod(features.start, width)
-    if first_column + len(features) <= width:  # such as a critic's action: a few columns of one slice
-        return first_column, len(features), slice_number * len(features)
-    return 0, width, features.start
-
-
-def _to_unit_mean_square(parameters: Sequence[Tensor], fast: bool) -> None:
-    """Scale some vectors together, so that their squares add up to 1 for each feature."""
-    vectors: list[Any] = [view(parameter) if fast else parameter.detach() for parameter in parameters]
-    factor = (len(vectors[0]) / (sum(vector @ vector for vector in vectors) + 1e-8)) ** 0.5
-    for vector in vectors:
-        vector *= factor
+def _to_unit_mean_square(tape: Tape | None, gain: Tensor, *bias: Tensor) -> None:
+    if tape is None:
+        vectors = [vector.detach() for vector in (gain, *bias)]
+        torch._foreach_mul_(vectors, ((torch.cat(vectors).square().sum() + _TINY) / len(gain)).rsqrt())
+    else:
+        tape.add(norms.unit_mean_square, place(gain), len(gain), place((gain, *bias)[-1]), len(gain) * len(bias))
 
 
 class BatchNorm(nn.Module):
@@ -133,29 +109,26 @@ class BatchNorm(nn.Module):
         outputs = functional.batch_norm(inputs, *given, self.training, _MOMENTUM, NORM_EPSILON)
         return outputs.relu() if self.relu else outputs
 
-    def run(self, inputs: np.ndarray, training: bool) -> tuple[np.ndarray, WayBack]:
-        mean, variance = view(self.running_mean), view(self.running_var)
-        if training:
-            mean, variance = norms.batch_moments(inputs, _MOMENTUM, mean, variance)
-        gain, bias, outputs = view(self.weight), view(self.bias), linear.empty(len(inputs), self.in_features)
-        precision = norms.standardise(inputs, mean, variance, NORM_EPSILON, gain, bias, self.relu, outputs)
+    def record(self, recorder: Recorder, x: Sheet) -> tuple[Sheet, WayBack]:
+        recorder.keep(x)
+        y, used, shape = recorder.over(x), recorder.take(2 * x.features), (recorder.rows, x.width, x.apart)
+        gain, bias = place(self.weight), place(self.bias)
+        moments = place(self.running_mean), place(self.running_var), recorder.training, _MOMENTUM, NORM_EPSILON, used
+        recorder.add(norms.standardise, x.place, y.place, x.features, *shape, gain, bias, self.relu, *moments)
 
-        def way_back(dy: np.ndarray, weights: bool, features: range) -> tuple[list[np.ndarray], np.ndarray]:
-            """Without `weights`, `dy` holds only the columns of `features`."""
-            arrays = inputs, mean, precision, gain, bias
-            if not weights and len(features) < self.in_features:
-                arrays = tuple(np.ascontiguousarray(array[..., features.start : features.stop]) for array in arrays)  # type: ignore[assignment]
-            zeros = [np.zeros_like(arrays[1])] * 2
-            sums = list(norms.standardise_sums(*arrays, self.relu, dy)) if weights or training else zeros
-            dx = linear.empty(len(dy), len(features))
-            if features:
-                norms.standardise_back(*arrays, self.relu, dy, *(sums if training else zeros), dx)
-            return sums if weights else [], dx
+        def way_back(recorder: Recorder, dy: Sheet, features: range) -> Sheet:
+            dx, unwanted = recorder.over(dy), recorder.scratch(x.features, x.features)
+            first, count = (0, x.features) if recorder.gradients else (features.start, len(features))
+            sheets = [sheet.at(0, first) for sheet in (x, dy, dx)]
+            own = gain + first, bias + first, self.relu, recorder.training and bool(features), used + 2 * first
+            sums = map(recorder.gradients.get, (self.weight, self.bias), unwanted)
+            recorder.add(norms.standardise_back, *sheets, count, *shape, *own, *sums)
+            return dx
 
-        return outputs, way_back
+        return y, way_back
 
-    def rescale(self, fast: bool) -> None:
-        _to_unit_mean_square((self.weight, self.bias), fast)
+    def rescale(self, tape: Tape | None) -> None:
+        _to_unit_mean_square(tape, self.weight, self.bias)
 
 
 class RMSNorm(nn.Module):
@@ -167,19 +140,34 @@ class RMSNorm(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         return functional.rms_norm(inputs, [self.in_features], self.weight, NORM_EPSILON)
 
-    def run(self, inputs: np.ndarray, training: bool) -> tuple[np.ndarray, WayBack]:
-        gain, outputs = view(self.weight), linear.empty(len(inputs), self.in_features)
-        scales = norms.rms(inputs, NORM_EPSILON, gain, outputs)
+    def record(self, recorder: Recorder, x: Sheet) -> tuple[Sheet, WayBack]:
+        recorder.keep(x)
+        y, own = recorder.over(x), (x.features, x.width, place(self.weight))
+        scales = {tile: recorder.take(x.width) for tile in recorder.tiles}
+        for tile in recorder.tiles:
+            recorder.add(norms.rms, x.at(tile), y.at(tile), *own, NORM_EPSILON, scales[tile])
 
-        def way_back(dy: np.ndarray, weights: bool, features: range) -> tuple[list[np.ndarray], np.ndarray]:
-            dx = linear.empty(*outputs.shape)
-            dgain = norms.rms_back(inputs, scales, gain, dy, dx)
-            return [dgain] if weights else [], np.ascontiguousarray(dx[:, features.start :])
+        def way_back(recorder: Recorder, dy: Sheet, features: range) -> Sheet:
+            dx, (sums,) = recorder.over(dy), recorder.scratch(x.features * LANES)
+            recorder.add(linear.zero, sums, x.features * LANES)
+            for tile in recorder.tiles:
+                recorder.add(norms.rms_back, x.at(tile), dy.at(tile), dx.at(tile), *own, scales[tile], sums)
+            if recorder.gradients:
+                recorder.add(linear.sum_lanes, sums, recorder.gradients[self.weight], x.features)
+            return dx
 
-        return outputs, way_back
+        return y, way_back
 
-    def rescale(self, fast: bool) -> None:
-        _to_unit_mean_square((self.weight,), fast)
+    def rescale(self, tape: Tape | None) -> None:
+        _to_unit_mean_square(tape, self.weight)
+
+
+def _sum(recorder: Recorder, inner: Sheet, bypass: Sheet) -> Sheet:
+    total = recorder.over(inner)
+    for tile in recorder.tiles:
+        recorder.add(linear.add, inner.at(tile), bypass.at(tile), total.at(tile), total.apart)
+    recorder.release(bypass)
+    return total
 
 
 class Residual(nn.Sequential):
@@ -191,16 +179,17 @@ class Residual(nn.Sequential):
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs + super().forward(inputs)
 
-    def run(self, inputs: np.ndarray, training: bool) -> tuple[np.ndarray, WayBack]:
-        inner, ways = run(self._parts, inputs, training)
+    def record(self, recorder: Recorder, x: Sheet) -> tuple[Sheet, WayBack]:
+        with recorder.holding(x):
+            inner, ways = record(self._parts, recorder, x)
 
-        def way_back(dy: np.ndarray, weights: bool, features: range) -> tuple[list[np.ndarray], np.ndarray]:
-            gradients, dx = run_back(self._parts, ways, dy, weights, features)
-            dx[:, : len(features)] += dy[:, features.start : features.stop]
-            return gradients, dx
+        def way_back(recorder: Recorder, dy: Sheet, features: range) -> Sheet:
+            with recorder.holding(dy):
+                dx = record_back(self._parts, ways, recorder, dy, range(x.features))
+            return _sum(recorder, dx, dy)
 
-        return np.add(inner, inputs[:, : self.in_features], out=linear.empty(*inner.shape)), way_back
+        return _sum(recorder, inner, x), way_back
 
-    def rescale(self, fast: bool) -> None:
+    def rescale(self, tape: Tape | None) -> None:
         for part in self._parts:
-            part.rescale(fast)
+            part.rescale(tape)

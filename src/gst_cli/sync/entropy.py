@@ -4,7 +4,7 @@ Whether a value changes, and by how many units in the last place, depends mostly
 already holds. So values are classed by their old exponent, and each class codes the gaps between its own changes and
 the integer differences of the bit patterns. No float arithmetic is used.
 
-Few values change, so both directions look at blocks of 64 values, as the bits of one word. They avoid branches that
+Where few values change, both directions look at blocks of 64 values, as the bits of one word. They avoid branches that
 depend on the values, which would be mispredicted at every change.
 """
 
@@ -29,6 +29,7 @@ _BLOCK = 64
 _SPAN = 4 * _BLOCK
 _TILE = _BLOCK * _SPAN  # values whose classes stay in the nearest cache while each class takes its turn
 _SIGNS_AT_ONCE = 48
+_MANY = 12  # once more than one value in so many has changed, it is faster to visit every value
 _ADD_UP = "llvm.vector.reduce.add.v32i32"
 _BITS_OF_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
 _ONES_OF_BYTES = np.argsort(1 - _BITS_OF_BYTES, kind="stable").astype(np.uint8)  # [byte, n]: where its nth one is
@@ -231,6 +232,49 @@ def _to_places(
 
 
 @kernel()
+def _ranks(classes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's number within its class, and each class's size."""
+    ranks, sizes = np.empty(size, np.uint32), np.zeros(_CLASSES, np.uint32)
+    for i in range(size):
+        ranks[i] = rank = sizes[classes[i]]
+        sizes[classes[i]] = rank + 1
+    return ranks, sizes
+
+
+@kernel()
+def _many_to_gaps(classes: np.ndarray, size: int, starts: np.ndarray, ends: np.ndarray, places: np.ndarray) -> None:
+    """As `_to_gaps`, at a cost for each value but hardly any for a change."""
+    ranks, _ = _ranks(classes, size)
+    for number in range(_CLASSES):
+        first = np.int64(0)
+        for i in range(np.uint64(starts[number]), np.uint64(ends[number])):
+            rank = np.int64(ranks[np.uint64(places[i])])
+            places[i], first = rank - first, rank + 1
+
+
+@kernel()
+def _many_to_places(
+    values: np.ndarray, shift: int, mask: int, starts: np.ndarray, ends: np.ndarray, gaps: np.ndarray
+) -> bool:
+    """As `_to_places`, by sorting all places by their class."""
+    classes, order = np.empty(len(values), np.uint8), np.empty(len(values), np.uint32)
+    _classify(values, shift, mask, classes)
+    ranks, sizes = _ranks(classes, len(values))
+    firsts = np.zeros(_CLASSES, np.uint32)
+    for number in range(1, _CLASSES):
+        firsts[number] = firsts[number - 1] + sizes[number - 1]
+    for i in range(len(values)):
+        order[firsts[classes[i]] + ranks[i]] = i
+    for number in range(_CLASSES):
+        first, end = np.int64(firsts[number]), np.int64(firsts[number] + sizes[number])
+        for i in range(np.uint64(starts[number]), np.uint64(ends[number])):
+            if gaps[i] >= end - first:
+                return False
+            gaps[i], first = order[np.uint64(first + gaps[i])], first + gaps[i] + 1
+    return True
+
+
+@kernel()
 def _put_class(data: np.ndarray, position: int, gaps: np.ndarray, steps: np.ndarray, scratch: np.ndarray) -> int:
     position = put_sequence(data, position, gaps, scratch)
     for first in range(0, len(steps), _SIGNS_AT_ONCE):
@@ -291,7 +335,10 @@ def _encoder(word_bytes: int) -> Kernel:
                 slot = ends[numbers[change]]
                 gaps[slot], ends[numbers[change]] = places[change], slot + 1
                 steps[slot] = np.int64(differences[change]) << spare_bits >> spare_bits
-            _to_gaps(classes, len(before), starts, ends, gaps)
+            if changes * _MANY > len(before):
+                _many_to_gaps(classes, len(before), starts, ends, gaps)
+            else:
+                _to_gaps(classes, len(before), starts, ends, gaps)
 
             position, next_number = put_number(data, position, used), 0
             for number in range(_CLASSES):
@@ -331,7 +378,8 @@ def _decoder(word_bytes: int) -> Kernel:
                     return -1
                 position = _get_class(data, position, gaps[found:end], steps[found:end], scratch)
                 starts[number], ends[number], found = found, end, end
-            if position < 0 or not _to_places(before, shift, mask, starts, ends, gaps):
+            coded = before, shift, mask, starts, ends, gaps
+            if position < 0 or not (_many_to_places(*coded) if found * _MANY > len(before) else _to_places(*coded)):
                 return -1
             for i in range(found):
                 place = np.uint64(gaps[i])

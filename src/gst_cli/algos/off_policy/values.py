@@ -2,11 +2,12 @@
 
 import abc
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from gst_cli.algos.base import Transition
-from gst_cli.algos.returns import td_target
+from gst_cli.base.arrays import Array, namespace
 from gst_cli.base.state import Stateful
 from gst_cli.kernels.jit import kernel
 
@@ -25,30 +26,37 @@ class Values(Stateful, abc.ABC):
         """Note a reward, for a unit that follows them."""
 
     @abc.abstractmethod
-    def read(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, outputs: Array) -> tuple[Array, Array]:
         """The values, and their gradient by the outputs."""
 
     @abc.abstractmethod
-    def target(self, twins: list[np.ndarray], reward: np.ndarray, terminated: np.ndarray, gamma: float) -> np.ndarray:
-        """r + γ·Q′, where Q′ is whichever of the two critics' outputs has the lower value."""
+    def read_all(self, outputs: Array) -> tuple[Array, Array]:
+        """The values, and all that a target needs of the outputs."""
 
     @abc.abstractmethod
-    def loss(self, outputs: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
+    def target(self, following: Array, reward: Array, terminated: Array, gamma: float) -> Array:
+        """r + γ·Q′, where `read_all` has given Q′."""
+
+    @abc.abstractmethod
+    def loss(self, outputs: Array, target: Array) -> tuple[Array, Array]:
         """And its gradient by the outputs."""
 
 
 class Scalar(Values):
     """Learns by the squared error, in the task's own units."""
 
-    def read(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return outputs, np.ones_like(outputs)
+    def read(self, outputs: Array) -> tuple[Array, Array]:
+        return outputs, namespace(outputs).ones_like(outputs)
 
-    def target(self, twins: list[np.ndarray], reward: np.ndarray, terminated: np.ndarray, gamma: float) -> np.ndarray:
-        return td_target(reward, np.minimum(*twins), terminated, gamma)
+    def read_all(self, outputs: Array) -> tuple[Array, Array]:
+        return outputs, outputs
 
-    def loss(self, outputs: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
+    def target(self, following: Array, reward: Array, terminated: Array, gamma: float) -> Array:
+        return namespace(reward).where(terminated, reward, reward + gamma * following)
+
+    def loss(self, outputs: Array, target: Array) -> tuple[Array, Array]:
         error = outputs - target
-        return float(np.square(error).sum()) / len(error), 2 / len(error) * error
+        return (error * error).sum() / len(error), 2 / len(error) * error
 
 
 @kernel()
@@ -70,8 +78,10 @@ def project(chances: np.ndarray, reward: np.ndarray, discount: np.ndarray) -> np
     return result
 
 
-def _softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _softmax(logits: Array) -> tuple[Array, Array, Array]:
     """The chances, and their logarithms as two terms: log-odds against the likeliest bin, less each row's total."""
+    if not isinstance(logits, np.ndarray):
+        return (logs := logits.log_softmax(1)).exp(), logs, logs[:0]
     odds = logits - logits.max(axis=1, keepdims=True)
     chances = np.exp(np.maximum(odds, _FAINT))
     total = chances.sum(axis=1, keepdims=True)
@@ -87,8 +97,9 @@ class Binned(Values):
 
     saved = ("_sums", "_count", "_mean", "_squares", "_largest")
 
-    def __init__(self, bins: int, gamma: float) -> None:
-        self._centres = np.linspace(-SUPPORT, SUPPORT, bins, dtype=np.float32)
+    def __init__(self, bins: int, gamma: float, constant: Callable[[np.ndarray], Array] = np.asarray) -> None:
+        """`constant` puts an array where the arithmetic runs."""
+        self._centres = constant(np.linspace(-SUPPORT, SUPPORT, bins, dtype=np.float32))
         self._gamma = gamma
         self._sums: dict[int, float] = {}  # by stream
         self._count, self._mean, self._squares, self._largest = 0, 0.0, 0.0, 0.0
@@ -108,16 +119,21 @@ class Binned(Values):
         self._squares += deviation * (total - self._mean)
         self._largest = max(self._largest, abs(total))
 
-    def read(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chances = _softmax(outputs)[0]
-        values = np.einsum("rb,b->r", chances, self._centres)[:, None]
+    def read(self, outputs: Array) -> tuple[Array, Array]:
+        values, chances = self.read_all(outputs)
         return values, chances * (self._centres - values)
 
-    def target(self, twins: list[np.ndarray], reward: np.ndarray, terminated: np.ndarray, gamma: float) -> np.ndarray:
-        first, second = (_softmax(outputs)[0] for outputs in twins)
-        lower = np.where(np.einsum("rb,b->r", first - second, self._centres)[:, None] <= 0, first, second)
-        return project(lower, reward.ravel(), np.float32(gamma) * ~terminated.ravel())
+    def read_all(self, outputs: Array) -> tuple[Array, Array]:
+        chances = _softmax(outputs)[0]
+        return namespace(chances).einsum("rb,b->r", chances, self._centres)[:, None], chances
 
-    def loss(self, outputs: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
+    def target(self, following: Array, reward: Array, terminated: Array, gamma: float) -> Array:
+        if isinstance(following, np.ndarray):
+            return project(following, reward.ravel(), np.float32(gamma) * ~terminated.ravel())
+        moved = (reward + gamma * ~terminated * self._centres).clamp(-SUPPORT, SUPPORT)
+        nearness = 1 - (moved[..., None] - self._centres).abs() * ((len(self._centres) - 1) / (2 * SUPPORT))
+        return (following[:, None] @ nearness.clamp(min=0))[:, 0]  # scattering would add in any order
+
+    def loss(self, outputs: Array, target: Array) -> tuple[Array, Array]:
         chances, odds, totals = _softmax(outputs)
-        return float(totals.sum() - np.einsum("rb,rb->", target, odds)) / len(odds), (chances - target) / len(odds)
+        return (totals.sum() - (target * odds).sum()) / len(odds), (chances - target) / len(odds)
