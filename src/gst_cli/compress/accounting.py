@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
@@ -62,7 +63,7 @@ def training_bytes(trainees: Iterable[Trainee]) -> int:
 class Workload:
     """What an average update does to a network. The other fields are those of `Passes`."""
 
-    network: nn.Module
+    network: Any  # a module
     batch_size: int
     forward: float
     backward: float
@@ -78,18 +79,20 @@ class Workload:
 def layer_costs(work: Workload) -> dict[str, dict[str, Cost]]:
     """Of an update, by layer, in three ways.
 
-    `dense`: untied and unpruned. `as_run`: as this program does it, zeros included. `tied_and_pruned`: on hardware that
-    reads only the stored values that are not zero, and multiplies by each block in the way that takes fewest products.
+    `dense`: untied and unpruned. `as_run`: as this program does it, with the zeros that it does not skip.
+    `tied_and_pruned`: on hardware that reads only the stored values that are not zero, and multiplies by each block in
+    the way that takes fewest products.
     """
     layers, costs = tied_layers(work.network), {}
     first, last = next(work.network.children()), list(layers.values())[-1]
     for name, layer in layers.items():
         kept = (layer.values != 0).numpy(force=True)
         count = products(kept, layer.structure, layer.in_features, layer.out_features)
-        in_basis = getattr(work.network, "runs_fast", False) or layer.transforms
+        runs_fast = getattr(work.network, "runs_fast", False)
+        tied = round(count.tied * work.network.share_multiplied(layer, work.batch_size)) if runs_fast else count.tied
         ways = {
             "dense": (layer.entries, count.dense),
-            "as_run": (kept.size, count.tied if in_basis else count.dense),
+            "as_run": (kept.size, tied if runs_fast or layer.transforms else count.dense),
             "tied_and_pruned": (int(kept.sum()), count.tied_and_pruned),
         }
         biases, width = 0 if layer.bias is None else layer.out_features, layer.values.element_size()

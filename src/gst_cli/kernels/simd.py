@@ -14,6 +14,7 @@ from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from gst_cli.kernels import butterflies
 from gst_cli.kernels.jit import Kernel
 
 _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
@@ -144,33 +145,20 @@ def store(_: Any, pack: Any, pointer: Any, stride: Any, left: Any) -> Any:
     return types.void(pack, POINTER, types.int64, _bounds(left)), emit
 
 
-def _scaled(builder: ir.IRBuilder, vector: ir.Value, scale: float) -> ir.Value:
-    return builder.fmul(vector, ir.Constant(VECTOR, [float(scale)] * LANES))
-
-
-def _combine(builder: ir.IRBuilder, terms: list[tuple[float, ir.Value]]) -> tuple[float, ir.Value]:
-    """Σ weight·vector as (scale, vector). Summing by halves lets rows share their butterflies."""
-    if len(terms) == 1:
-        return terms[0]
-    middle = len(terms) // 2
-    (scale, left), (other, right) = _combine(builder, terms[:middle]), _combine(builder, terms[middle:])
-    if abs(other) != abs(scale):
-        right, other = _scaled(builder, right, other / scale), scale
-    return scale, builder.fadd(left, right) if other == scale else builder.fsub(left, right)
-
-
 def mixer(matrix: np.ndarray) -> Kernel:
-    """`mix(pack)`: the pack `matrix · pack`, by additions."""
+    """`mix(pack)`: the pack `matrix · pack`."""
 
     @intrinsic
     def mix(_: Any, pack: Any) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-            vectors = cgutils.unpack_tuple(builder, args[0])
-            sums = []
-            for row in matrix.tolist():
-                scale, total = _combine(builder, [term for term in zip(row, vectors, strict=True) if term[0]])
-                sums.append(_scaled(builder, total, scale))
-            return cgutils.pack_array(builder, sums)
+            terms, (sums, outputs) = cgutils.unpack_tuple(builder, args[0]), butterflies.factorise(matrix)
+            for first, second, ratio in sums:
+                if abs(ratio) == 1:
+                    terms.append((builder.fadd if ratio > 0 else builder.fsub)(terms[first], terms[second]))
+                else:
+                    terms.append(multiply_add(builder, VECTOR([ratio] * LANES), terms[second], terms[first]))
+            scaled = [builder.fmul(terms[term], VECTOR([float(scale)] * LANES)) for term, scale in outputs]
+            return cgutils.pack_array(builder, scaled)
 
         return Pack(len(matrix))(pack), emit
 

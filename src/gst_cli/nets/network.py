@@ -20,7 +20,8 @@ from gst_cli.nets import description as ops
 from gst_cli.nets import images, parts
 from gst_cli.nets.description import Description, Place
 from gst_cli.nets.passes import Passes
-from gst_cli.nets.recorder import Memory
+from gst_cli.nets.products import live_blocks
+from gst_cli.nets.recorder import Memory, tile_width
 
 _ALL_ROWS = slice(None)
 
@@ -159,6 +160,10 @@ class Network(nn.Sequential):
     def runs_fast(self) -> bool:
         values: Any = self.layers[0]._parameters["values"]
         return self.fast_path and not self.takes_images and values.is_cpu and values.dtype == torch.float32
+
+    def share_multiplied(self, layer: TiedLayer, rows: int) -> float:
+        """Of a layer's blocks, on the fast path, for a batch of so many rows."""
+        return 1.0 if (alive := live_blocks(layer, tile_width(rows))) is None else float(alive.mean())
 
     def infer(self, inputs: Array, *, training: bool = False, rows: slice = _ALL_ROWS) -> Array:
         if self.runs_fast:

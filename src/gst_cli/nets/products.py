@@ -14,7 +14,7 @@ from gst_cli.nets.recorder import LINE, Recorder, Sheet
 
 # With a greater share of its blocks alive, a layer is faster if it multiplies by the zeros too. Skipping reads a tile's
 # features in no order, and so pays later if they do not fit the nearest cache. scripts/benchmark_sparsity.py shows it.
-_MOST_ALIVE, _MOST_ALIVE_IF_WIDE, _WIDE = 0.61, 0.41, 128
+_MOST_ALIVE, _MOST_ALIVE_IF_WIDE, _WIDE = 0.61, 0.36, 128
 
 
 def live_blocks(layer: TiedLayer, width: int) -> np.ndarray | None:

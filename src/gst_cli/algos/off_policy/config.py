@@ -95,6 +95,6 @@ class OffPolicyConfig(ControlConfig):
             budget.spend_on_batch(
                 network, self.batch_size * (1 + self.is_normalised), setting, "choose a smaller batch"
             )
-        row = replay.row_bytes(spaces)
+        row = replay.row_bytes(spaces) * (1 if context.fast_path or context.device != "cpu" else 2)  # with its mirror
         advice = f"set algo.buffer_size to {max(int(budget.limit - budget.used) * 4 // 5 // row, 2)} or less"
         budget.spend(self.buffer_size * row, f"algo.buffer_size={self.buffer_size}", advice)
