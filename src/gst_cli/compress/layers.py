@@ -1,13 +1,14 @@
 """Layers that store only their distinct values. Expanding, then multiplying, defines the right answer."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gst_cli.compress import grouped, tying
+from gst_cli.compress import convolving, grouped, tying
 from gst_cli.kernels.structures import DENSE, Structure
 
 
@@ -63,10 +64,16 @@ class TiedLayer(nn.Module):
 
     @property
     def transforms(self) -> bool:
-        """Whether `forward` multiplies in the structure's basis, and so with fewer products than there are entries."""
-        on_cpu = self.values.is_cpu and self.values.dtype == torch.float32
+        """Whether `forward` multiplies a full batch in the structure's basis, with fewer products than entries."""
+        return self._takes(convolving.pays if self.positions else grouped.pays)
+
+    @property
+    def has_kernels(self) -> bool:
+        return self.fast_path and self.values.is_cpu and self.values.dtype == torch.float32
+
+    def _takes(self, pays: Callable[[Structure, int, int], bool]) -> bool:
         features = self.in_features * math.prod(self.stride) + self.out_features
-        return self.fast_path and on_cpu and grouped.pays(self.structure, self.entries, features)
+        return self.has_kernels and pays(self.structure, self.entries, features)
 
     def group_sizes(self, structure: Structure | None = None) -> Tensor:
         """Entries per stored value, in the layer's own structure or another."""
@@ -110,12 +117,16 @@ class TiedConv2d(TiedLayer):
         super().__init__(in_channels, out_channels, structure, positions=kernel, **options)
         self.stride, self.padding = stride, padding
 
-    def forward(self, images: Tensor) -> Tensor:
-        if self.transforms:
-            operands = images, self.values, self.bias, self.structure, self.out_features
-            return grouped.conv2d(*operands, self.stride, self.padding)
-        weight = self.weight.contiguous(memory_format=torch.channels_last)
-        return functional.conv2d(images, weight, self.bias, self.stride, self.padding)
+    def forward(self, images: Tensor, relu: bool = False) -> Tensor:
+        operands = images, self.values, self.bias, self.structure, self.out_features, self.stride, self.padding
+        if self.transforms and convolving.suits(images, self.values, self.padding):
+            return convolving.conv2d(*operands, relu)
+        if self._takes(grouped.pays):
+            outputs = grouped.conv2d(*operands)
+        else:
+            weight = self.weight.contiguous(memory_format=torch.channels_last)
+            outputs = functional.conv2d(images, weight, self.bias, self.stride, self.padding)
+        return outputs.relu_() if relu else outputs
 
 
 def tied_layers(network: nn.Module) -> dict[str, TiedLayer]:
