@@ -49,7 +49,7 @@ def rows_of(images: Tensor | None) -> np.ndarray:
     """Each image as a row, channels last. They are copied only if they lie otherwise."""
     if images is None:
         return NOTHING
-    return np.ascontiguousarray(images.detach().numpy().transpose(0, 2, 3, 1)).reshape(len(images), -1)
+    return images.detach().permute(0, 2, 3, 1).contiguous().numpy().reshape(images.shape[0], -1)
 
 
 def blank(*shape: int) -> Tensor:
@@ -92,7 +92,9 @@ class _Convolve(torch.autograd.Function):
             weight = tying.expand(values, structure, images.shape[1], structure.block * width).permute(2, 3, 0, 1)
             again = functional.conv2d(images, weight, bias, *settings[1:3])
             inputs = [each for each, wants in zip((images, values, bias), wanted, strict=False) if wants]
-            found = iter(torch.autograd.grad(again.relu() if settings[3] else again, inputs, gradients, create_graph=True))
+            found = iter(
+                torch.autograd.grad(again.relu() if settings[3] else again, inputs, gradients, create_graph=True)
+            )
             return tuple(next(found) if wants else None for wants in wanted)
         by_images = blank(*images.shape) if wanted[0] else None
         arrays = [rows_of(each) for each in (images, outputs, gradients[0], by_images)]
@@ -126,7 +128,8 @@ def conv2d(
 ) -> Tensor:
     inputs, outputs = (structure.block * width for width in values.shape[-2:])
     bias = None if bias is None else _padded(bias, 0, outputs)
-    result = _Convolve.apply(_padded(images, 1, inputs), values, bias, (structure, tuple(stride), tuple(padding), relu))
+    images = _padded(images, 1, inputs).contiguous(memory_format=torch.channels_last)
+    result = _Convolve.apply(images, values, bias, (structure, tuple(stride), tuple(padding), relu))
     return result if outputs == out_channels else result[:, :out_channels]
 
 
@@ -174,7 +177,9 @@ class _ConvolveFrames(torch.autograd.Function):
             return dweights, dbias
 
         dweights, dbias = _total(share(work, len(parts)))
-        by_values = np.multiply(dweights.reshape(1, channels, *taps, width).transpose(0, 2, 3, 1, 4), 1 / 255, order="C")
+        by_values = np.multiply(
+            dweights.reshape(1, channels, *taps, width).transpose(0, 2, 3, 1, 4), 1 / 255, order="C"
+        )
         return None, torch.from_numpy(by_values), torch.from_numpy(dbias), None, None
 
 

@@ -1,4 +1,4 @@
-"""Large tied layers under autograd: into the structure's basis, one grouped product by PyTorch, and back."""
+"""Wide tied layers under autograd: into the structure's basis, one grouped product by PyTorch, and back."""
 
 import functools
 from collections.abc import Sequence

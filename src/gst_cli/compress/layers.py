@@ -117,7 +117,10 @@ class TiedConv2d(TiedLayer):
         super().__init__(in_channels, out_channels, structure, positions=kernel, **options)
         self.stride, self.padding = stride, padding
 
-    def forward(self, images: Tensor, relu: bool = False) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
+        return self.convolve(images, relu=False)
+
+    def convolve(self, images: Tensor, relu: bool) -> Tensor:
         operands = images, self.values, self.bias, self.structure, self.out_features, self.stride, self.padding
         if self.transforms and convolving.suits(images, self.values, self.padding):
             return convolving.conv2d(*operands, relu)

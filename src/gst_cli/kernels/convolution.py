@@ -82,7 +82,10 @@ def layout(structure: Structure, stored: tuple[int, ...], image: Pair, stride: P
 
 
 def output_sides(taps: Sequence[int], image: Sequence[int], stride: Pair, padding: Pair) -> list[int]:
-    return [(side + 2 * extra - tap) // step + 1 for tap, side, step, extra in zip(taps, image, stride, padding, strict=True)]
+    return [
+        (side + 2 * extra - tap) // step + 1
+        for tap, side, step, extra in zip(taps, image, stride, padding, strict=True)
+    ]
 
 
 @kernel()
@@ -113,8 +116,8 @@ def _enter(
             for place in range(0, totals.size, LANES):
                 total = _load_one(at(piece, pixel * totals.size + place), 0, WHOLE)
                 store(add(total, _load_one(at(totals, place), 0, WHOLE)), at(totals, place), 0, WHOLE)
-        sources, targets, mixing = side.piece[:count], side.cells[cell : cell + count], at(side.mixing, 0)
-        weigh(piece, sources, side.slices, mixing, (_ONE, slices), planes, targets, width * side.plane, len(side.components), _NO)
+        mixed = planes, side.cells[cell : cell + count], width * side.plane, len(side.components)
+        weigh((piece, side.piece[:count], side.slices), (at(side.mixing, 0), _ONE, slices), mixed, _NO)
 
 
 @kernel()
@@ -126,8 +129,8 @@ def _leave(
     cells = min(len(side.cells), size // slices - first * width)
     for cell in range(0, cells, len(side.piece)):
         count, start = min(len(side.piece), cells - cell), (first * width + cell) * slices
-        sources, targets, mixing = side.cells[cell : cell + count], side.piece[:count], at(side.mixing, 0)
-        weigh(planes, sources, side.components, mixing, (slices, _ONE), piece, targets, width * LANES, slices, _NO)
+        mixed = planes, side.cells[cell : cell + count], side.components
+        weigh(mixed, (at(side.mixing, 0), slices, _ONE), (piece, side.piece[:count], width * LANES, slices), _NO)
         for done in range(0, count * slices, LANES):
             pack = transposed(_load(at(piece, done * LANES), LANES, WHOLE))
             if len(bias):
@@ -145,12 +148,12 @@ def forward(x: np.ndarray, y: np.ndarray, weights: np.ndarray, bias: np.ndarray,
     for image in range(0, len(x), LANES):
         _enter(x[image : image + LANES], x[:0], x[:0], _ZERO, where.x, x_piece, x_planes)
         for first in range(0, len(where.places), band):
-            places = where.places[first : first + band]
+            places, rows = where.places[first : first + band], where.band[: len(where.places) - first]
             for number in range(len(weights)):
                 source = at(x_planes, where.x.components[where.products[number, 0]])
                 target = at(y_planes, where.y.components[where.products[number, 1]])
-                w, again = at(weights[number], 0), where.products[number, 2] > 0
-                weigh(source, places, where.window, w, (width, _ONE), target, where.band[: len(places)], where.y.plane, width, again)
+                w, out = (at(weights[number], 0), width, _ONE), (target, rows, where.y.plane, width)
+                weigh((source, places, where.window), w, out, where.products[number, 2] > 0)
             _leave(y_planes, y_piece, where.y, first, bias, relu, y[image : image + LANES])
     keep_alive(x_owner)
     keep_alive(y_owner)
@@ -184,10 +187,12 @@ def backward(
                 source = where.x.components[where.products[number, 0]]
                 slopes = at(dy_planes, where.y.components[where.products[number, 1]])
                 if len(dweights):
-                    correlate(at(x_planes, source), where.window, places, slopes, where.y.plane, width, dweights[number])
+                    windows = at(x_planes, source), where.window, places
+                    correlate(windows, slopes, where.y.plane, width, dweights[number])
+                inputs = slopes, where.band[: len(places)], where.y_planes
                 for tap in range(0, len(where.window) if len(dx) else 0, in_width):
-                    w, target = at(weights[number], tap * width), at(dx_planes, source + where.window[tap])
-                    weigh(slopes, where.band[: len(places)], where.y_planes, w, (_ONE, width), target, places, where.x.plane, in_width, _YES)
+                    out = at(dx_planes, source + where.window[tap]), places, where.x.plane, in_width
+                    weigh(inputs, (at(weights[number], tap * width), _ONE, width), out, _YES)
         if len(dx):
             _leave(dx_planes, x_piece, where.x, _ZERO, weights[0, 0, :0], _NO, dx[image : image + LANES])
             for place in range(len(dx_owner)):

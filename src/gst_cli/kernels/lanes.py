@@ -19,6 +19,9 @@ from gst_cli.kernels import simd
 from gst_cli.kernels.jit import kernel
 from gst_cli.kernels.simd import LANES, Pointer, at
 
+Gathered = tuple[Pointer, np.ndarray, np.ndarray]
+Scattered = tuple[Pointer, np.ndarray, int, int]
+
 HEIGHT, WIDTH = 3 * simd.REGISTERS // 16, 4  # of a tile, whose sums fill three quarters of the registers
 _CELLS = list(product(range(HEIGHT), range(WIDTH)))
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
@@ -70,7 +73,9 @@ def _columns(_: Any, stride: Any, first: Any, end: Any) -> Any:
     """The offsets of a tile's columns."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        return cgutils.pack_array(builder, [builder.mul(args[0], j) for j in _indices(builder, args[1], WIDTH, args[2])])
+        return cgutils.pack_array(
+            builder, [builder.mul(args[0], j) for j in _indices(builder, args[1], WIDTH, args[2])]
+        )
 
     return types.UniTuple(types.int64, WIDTH)(types.int64, types.int64, types.int64), emit
 
@@ -142,32 +147,21 @@ def _dot_tile(_: Any, operands: Any, out: Any, out_row: Any) -> Any:
 
 
 @kernel()
-def weigh(
-    x: Pointer,
-    x_rows: np.ndarray,
-    steps: np.ndarray,
-    w: Pointer,
-    w_strides: tuple[int, int],
-    out: Pointer,
-    out_rows: np.ndarray,
-    out_column: int,
-    columns: int,
-    accumulate: bool,
-) -> None:
-    """out[out_rows[i] + j·out_column] = (or +=) Σₖ x[x_rows[i] + steps[k]] · w[k, j], where w holds scalars."""
+def weigh(inputs: Gathered, weights: tuple[Pointer, int, int], outputs: Scattered, accumulate: bool) -> None:
+    """out[out_rows[i] + j·out_column] = (or +=) Σₖ x[x_rows[i] + steps[k]] · w[k·w_row + j·w_column], a scalar."""
+    (x, x_rows, steps), (w, w_row, w_column), (out, out_rows, out_column, columns) = inputs, weights, outputs
     for j in range(0, columns, WIDTH):
-        weights, targets = _columns(w_strides[1], j, columns), _columns(out_column, j, columns)
+        factors, targets = _columns(w_column, j, columns), _columns(out_column, j, columns)
         for i in range(0, len(x_rows), HEIGHT):
-            operands = _rows(x, x_rows, i), steps, w, weights, w_strides[0]
+            operands = _rows(x, x_rows, i), steps, w, factors, w_row
             _weighted_tile(operands, _rows(out, out_rows, i), targets, accumulate)
 
 
 @kernel()
-def correlate(
-    x: Pointer, x_rows: np.ndarray, steps: np.ndarray, y: Pointer, y_column: int, columns: int, out: np.ndarray
-) -> None:
+def correlate(inputs: Gathered, y: Pointer, y_column: int, columns: int, out: np.ndarray) -> None:
     """out[i, j] += Σₖ x[x_rows[i] + steps[k]] · y[k·LANES + j·y_column], over all lanes. `out` has whole tiles."""
+    (x, x_rows, steps), out_row = inputs, out.shape[1]
     for j in range(0, columns, WIDTH):
-        sources = _columns(y_column, j, columns)
+        factors = _columns(y_column, j, columns)
         for i in range(0, len(x_rows), HEIGHT):
-            _dot_tile((_rows(x, x_rows, i), steps, y, sources, np.int64(LANES)), at(out, i * out.shape[1] + j), out.shape[1])
+            _dot_tile((_rows(x, x_rows, i), steps, y, factors, np.int64(LANES)), at(out, i * out_row + j), out_row)

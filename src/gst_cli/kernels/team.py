@@ -23,7 +23,7 @@ def _each(callback: Any, parts: int) -> None:
 
 
 def share(work: Callable[[slice], Any], rows: int, threads: int, unit: int = 1) -> list[Any]:
-    """The results of `work` on runs of whole `unit`s of rows. The cut depends only on the arguments, so results repeat."""
+    """The results of `work` on runs of whole `unit`s of rows. The arguments alone fix the cut, so results repeat."""
     units = -(-rows // unit)
     if (parts := min(threads, units)) <= 1:
         return [work(slice(0, rows))]

@@ -71,13 +71,21 @@ def _shrink(
     """The area average of the brighter of two screens, in integers, so that every processor gives the same."""
     _, height, width = screens.shape
     area = height * width
-    line = np.empty(width, np.uint32)
+    line, above = np.empty(width, np.uint32), np.zeros(width, np.uint32)
     for y in range(SIDE):
         line[:] = 0
         for k in range(4):
             first, second, weight = screens[0, rows[y, k]], screens[1, rows[y, k]], heights[y, k]
             for x in range(width):
                 line[x] += weight * max(first[x], second[x])
+        differs = y == 0
+        for x in range(width):
+            differs |= line[x] != above[x]
+            above[x] = line[x]
+        if not differs:  # as most lines of a game do not
+            for x in range(SIDE):
+                out[y, x] = out[y - 1, x]
+            continue
         for x in range(SIDE):
             total = area // 2
             for k in range(4):
