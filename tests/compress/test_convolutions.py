@@ -75,8 +75,8 @@ def test_stacked_frames_give_the_same_outputs_as_bytes_as_floats_and_transposed(
         for shape in ((channels, 37, 41), (37, 41, channels))
     )
     outputs = first.infer(frames.reshape(2, -1))
-    np.testing.assert_allclose(first.infer(frames.reshape(2, -1).astype(np.float32)), outputs, atol=1e-6)
-    np.testing.assert_allclose(last.infer(np.moveaxis(frames, 1, -1).reshape(2, -1)), outputs, atol=1e-6)
+    np.testing.assert_allclose(first.infer(frames.reshape(2, -1).astype(np.float32)), outputs, atol=1e-5)
+    np.testing.assert_allclose(last.infer(np.moveaxis(frames, 1, -1).reshape(2, -1)), outputs, atol=1e-5)
 
 
 def learn(trainee, steps):

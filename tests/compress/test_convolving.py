@@ -5,8 +5,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch import nn
-from torch.nn import functional
 
 from gst_cli.base import machine
 from gst_cli.compress import convolving
@@ -14,10 +12,10 @@ from gst_cli.compress.layers import TiedConv2d
 from gst_cli.compress.optim import SGD
 from gst_cli.compress.plan import Plan
 from gst_cli.compress.trainee import Trainee
-from gst_cli.kernels import channels, convolution, frames, team
+from gst_cli.kernels import convolution, frames, team
 from gst_cli.kernels.simd import LANES
 from gst_cli.kernels.structures import STRUCTURES, XOR
-from gst_cli.nets import catalogue, normalising, warmup
+from gst_cli.nets import catalogue, warmup
 from gst_cli.nets.network import Network
 
 
@@ -122,22 +120,6 @@ def test_only_the_windows_over_a_changed_byte_are_new():
     assert np.argwhere(is_new[1:]).tolist() == [[0, 0, 2], [0, 0, 3]]
 
 
-@settings(max_examples=25)
-@given(
-    features=st.integers(1, 35), sides=pairs(2, 7), batch=st.integers(2, 5), adds=st.booleans(), mean=st.floats(0, 30)
-)
-def test_fused_batch_norm_matches_pytorchs(features, sides, batch, adds, mean):
-    images, shortcut = ((torch.randn(batch, features, *sides) + shift).requires_grad_() for shift in (mean, 0))
-    norm = nn.BatchNorm2d(features)
-    for parameter in norm.parameters():
-        nn.init.normal_(parameter)
-    mean, variance = norm.running_mean.clone(), norm.running_var.clone()
-    theirs = functional.batch_norm(images, mean, variance, norm.weight, norm.bias, training=True) + adds * shortcut
-    ours = normalising.rectified(norm, images, shortcut if adds else None)
-    assert_same_passes(ours, gated_like(ours, theirs), [images, *norm.parameters(), *[shortcut] * adds])
-    torch.testing.assert_close([*norm.buffers()], [mean, variance, torch.tensor(1)])
-
-
 NETWORKS = {"nature": catalogue.nature((4, 44, 40), (64,), 3), "resnet32": catalogue.resnet32((8, 8, 3), (), 3)}
 
 
@@ -173,18 +155,18 @@ def test_warm_up_calls_every_kernel_of_a_step_and_changes_nothing(name, monkeypa
     def spy(kernel):
         return lambda *args: called.add((kernel, *map(kernel.typeof_pyval, args))) or kernel(*args)
 
-    for module, kernels in ((convolution, ("forward", "backward")), (channels, ("sums", "blend"))):
-        for kernel in kernels:
-            monkeypatch.setattr(module, kernel, spy(getattr(module, kernel)))
+    for kernel in ("forward", "backward"):
+        monkeypatch.setattr(convolution, kernel, spy(getattr(convolution, kernel)))
     monkeypatch.setattr(frames, "passes", lambda taps, real=frames.passes: [*map(spy, real(taps))])
     optimizer = SGD(network, 0.1, momentum=0, weight_decay=0)
     warmup.compile_kernels([Trainee(network, optimizer, Plan([XOR[4]]))])
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
     assert all(parameter.grad is None for parameter in network.parameters())
-    warmed, _ = set(called), called.clear()
+    warmed = set(called)
+    called.clear()
     passes(network, np.zeros((LANES, network.description.input_size), np.uint8))
     assert called == warmed
-    assert len(called) == 4
+    assert len(called) == {"nature": 4, "resnet32": 2}[name]
 
 
 def test_an_error_in_a_thread_reaches_the_caller():

@@ -22,7 +22,7 @@ from gst_cli.kernels.structures import Structure
 _MIN_PRODUCTS_PER_FEATURE = 40
 _MAX_CHANNEL_PAIRS = 48 * 48
 
-NOTHING = np.empty((0, 0), np.float32)
+_NOTHING = np.empty((0, 0), np.float32)
 _start_pool = functools.cache(machine.use_threads)  # Numba's start would otherwise change PyTorch's count
 
 
@@ -39,20 +39,20 @@ def suits(images: Tensor, values: Tensor, padding: Pair) -> bool:
     return in_width * out_width <= _MAX_CHANNEL_PAIRS and min(output_sides(taps, images.shape[2:], (1, 1), padding)) > 0
 
 
-def share(work: Callable[[slice], Any], rows: int, unit: int = 1) -> list[Any]:
+def _share(work: Callable[[slice], Any], rows: int, unit: int = 1) -> list[Any]:
     if (threads := torch.get_num_threads()) > 1:
         _start_pool(threads)
     return team.share(work, rows, threads, unit)
 
 
-def rows_of(images: Tensor | None) -> np.ndarray:
+def _rows_of(images: Tensor | None) -> np.ndarray:
     """Each image as a row, channels last. They are copied only if they lie otherwise."""
     if images is None:
-        return NOTHING
+        return _NOTHING
     return images.detach().permute(0, 2, 3, 1).contiguous().numpy().reshape(images.shape[0], -1)
 
 
-def blank(*shape: int) -> Tensor:
+def _blank(*shape: int) -> Tensor:
     return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last)
 
 
@@ -76,10 +76,10 @@ class _Convolve(torch.autograd.Function):
         where = convolution.layout(structure, tuple(values.shape), *geometry)
         width, sides = where.y.width, output_sides(values.shape[1:3], *geometry)
         weights = (_into_basis(structure) @ values.flatten(1)).numpy().reshape(-1, len(where.window), width)
-        biases = NOTHING.ravel() if bias is None else np.tile(bias.detach().numpy(), len(where.y.piece) // width)
-        outputs = blank(len(images), structure.block * width, *sides)
-        x, y = rows_of(images), rows_of(outputs)
-        share(lambda own: convolution.forward(x[own], y[own], weights, biases, relu, where), len(x), LANES)
+        biases = _NOTHING.ravel() if bias is None else np.tile(bias.detach().numpy(), len(where.y.piece) // width)
+        outputs = _blank(len(images), structure.block * width, *sides)
+        x, y = _rows_of(images), _rows_of(outputs)
+        _share(lambda own: convolution.forward(x[own], y[own], weights, biases, relu, where), len(x), LANES)
         context.save_for_backward(images, values, bias, outputs if relu else None)
         context.rest = settings, where, weights
         return outputs
@@ -96,8 +96,8 @@ class _Convolve(torch.autograd.Function):
                 torch.autograd.grad(again.relu() if settings[3] else again, inputs, gradients, create_graph=True)
             )
             return tuple(next(found) if wants else None for wants in wanted)
-        by_images = blank(*images.shape) if wanted[0] else None
-        arrays = [rows_of(each) for each in (images, outputs, gradients[0], by_images)]
+        by_images = _blank(*images.shape) if wanted[0] else None
+        arrays = [_rows_of(each) for each in (images, outputs, gradients[0], by_images)]
         tiles = -(-depth // lanes.HEIGHT) * lanes.HEIGHT, -(-width // lanes.WIDTH) * lanes.WIDTH
 
         def work(own: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +106,7 @@ class _Convolve(torch.autograd.Function):
             convolution.backward(*(array[own] for array in arrays), dweights, dbias, weights, where)
             return dweights[:, :depth, :width], dbias.sum(1)
 
-        dweights, dbias = map(torch.from_numpy, _total(share(work, len(images), LANES)))
+        dweights, dbias = map(torch.from_numpy, _total(_share(work, len(images), LANES)))
         by_values = (_into_basis(structure).T @ dweights.flatten(1)).view(values.shape) if wanted[1] else None
         return by_images, by_values, dbias if wanted[2] else None, None
 
@@ -149,8 +149,8 @@ class _ConvolveFrames(torch.autograd.Function):
         stack, taps, width = pixels.numpy(), tuple(values.shape[1:3]), len(bias)
         sides, corners, lines = _windows(stack.shape, taps, stride)
         weights = np.multiply(values.detach().numpy()[0].transpose(2, 0, 1, 3), 1 / 255, order="C").reshape(-1, width)
-        outputs, biases = blank(len(stack), width, *sides), bias.detach().numpy()
-        y = rows_of(outputs)
+        outputs, biases = _blank(len(stack), width, *sides), bias.detach().numpy()
+        y = _rows_of(outputs)
 
         def work(own: slice) -> tuple[int, tuple[np.ndarray, ...]]:
             is_new = np.empty((len(y[own]), *sides), bool)
@@ -159,7 +159,7 @@ class _ConvolveFrames(torch.autograd.Function):
             frames.passes(taps[1])[0](*windows, weights, biases, relu, y[own].reshape(-1, width))
             return own.start, windows
 
-        context.rest = share(work, len(stack)), values.shape
+        context.rest = _share(work, len(stack)), values.shape
         context.save_for_backward(outputs if relu else None)
         return outputs
 
@@ -167,7 +167,7 @@ class _ConvolveFrames(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(context: Any, *gradients: Tensor) -> Any:
         parts, (_, *taps, channels, width) = context.rest
-        arrays = [rows_of(each) for each in (*context.saved_tensors, gradients[0])]
+        arrays = [_rows_of(each) for each in (*context.saved_tensors, gradients[0])]
 
         def work(part: slice) -> tuple[np.ndarray, np.ndarray]:
             dweights, dbias = np.zeros((channels * taps[0] * taps[1], width), np.float32), np.zeros(width, np.float32)
@@ -176,7 +176,7 @@ class _ConvolveFrames(torch.autograd.Function):
                 frames.passes(taps[1])[1](*windows, *own, dweights, dbias)
             return dweights, dbias
 
-        dweights, dbias = _total(share(work, len(parts)))
+        dweights, dbias = _total(_share(work, len(parts)))
         by_values = np.multiply(
             dweights.reshape(1, channels, *taps, width).transpose(0, 2, 3, 1, 4), 1 / 255, order="C"
         )

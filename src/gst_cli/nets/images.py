@@ -1,6 +1,5 @@
 """The parts of a network for images, which run under autograd."""
 
-import copy
 from collections.abc import Iterable
 from typing import TypeGuard
 
@@ -15,65 +14,49 @@ from gst_cli.compress.layers import TiedConv2d
 from gst_cli.kernels.pixels import channels_last
 from gst_cli.kernels.simd import LANES
 from gst_cli.kernels.structures import DENSE
-from gst_cli.nets import description, normalising
+from gst_cli.nets import description
 from gst_cli.nets.description import Description, Pixels, Shape
 
 
 def run(parts: Iterable[nn.Module], tensor: Tensor) -> Tensor:
-    """As nn.Sequential would, but on the fast path a convolution, or its batch norm, takes on the ReLU that follows."""
+    """As nn.Sequential would, but a convolution takes on the ReLU that follows it, and may be given bytes."""
     waiting = list(parts)
     while waiting:
         match waiting:
             case [TiedConv2d() as layer, nn.ReLU(), *waiting]:
                 tensor = _convolved(layer, tensor, relu=True)
-            case [TiedConv2d(has_kernels=True) as layer, nn.BatchNorm2d(training=True) as norm, nn.ReLU(), *waiting]:
-                tensor = normalising.rectified(norm, _convolved(layer, tensor))
+            case [TiedConv2d() as layer, *waiting]:
+                tensor = _convolved(layer, tensor, relu=False)
             case [part, *waiting]:
-                tensor = _convolved(part, tensor) if isinstance(part, TiedConv2d) else part(tensor)
+                tensor = part(tensor)
     return tensor
 
 
-def _convolved(layer: TiedConv2d, images: Tensor, relu: bool = False) -> Tensor:
+def _convolved(layer: TiedConv2d, images: Tensor, relu: bool) -> Tensor:
     if images.dtype == torch.uint8:
         return convolving.of_frames(images, layer.values, layer.bias, layer.stride, relu)
     return layer.convolve(images, relu)
 
 
 @torch.enable_grad()
-def compile_kernels(network: nn.Sequential, network_description: Description) -> None:
-    """Those that `run` would, on tiny stand-ins for the network's layers, which stay as they are."""
+def compile_kernels(network: nn.Sequential, described: Description) -> None:
+    """Those that `run` would, on tiny stand-ins for the network's layers."""
     first, batch = network[0], torch.get_num_threads() * LANES
-    ones, results = torch.ones(batch, 2, 1, 2, requires_grad=True), []
+    values = torch.ones(1, 1, 1, 1, 1, requires_grad=True)
     if any(isinstance(part, TiedConv2d) and part.transforms for part in network.modules()):
-        results.append(convolving.conv2d(ones, torch.ones(1, 1, 1, 2, 2), None, DENSE, 2, (1, 1), (0, 0)))
-    if any(isinstance(part, nn.BatchNorm2d) for part in network.modules()):
-        results.append(normalising.rectified(nn.BatchNorm2d(2), ones))
-    if _are_frames(network_description.input_shape, network_description.pixels) and _takes_bytes(first):
-        results.append(
-            _convolved(
-                copy.deepcopy(first).requires_grad_(),
-                torch.zeros(batch, first.in_features, *first.positions, dtype=torch.uint8),
-            )
-        )
-    for result in results:
-        result.sum().backward()
+        convolving.conv2d(torch.ones(batch, 1, 1, 1), values, None, DENSE, 1, (1, 1), (0, 0)).sum().backward()
+    if _are_frames(described.input_shape, described.pixels) and _takes_bytes(first):
+        pixels = torch.zeros(batch, 1, *first.positions, dtype=torch.uint8)
+        convolving.of_frames(pixels, values.expand(1, *first.positions, 1, 1), None, (1, 1), False).sum().backward()
 
 
 class Residual(nn.Sequential):
     def forward(self, images: Tensor) -> Tensor:
-        match list(self):
-            case [*parts, TiedConv2d(has_kernels=True) as layer, nn.BatchNorm2d(training=True) as norm]:
-                result = run([*parts, layer], images)
-                return normalising.rectified(norm, result, _shortcut(images, result))
         result = run(self, images)
-        return (result + _shortcut(images, result)).relu_()
-
-
-def _shortcut(images: Tensor, result: Tensor) -> Tensor:
-    if result.shape == images.shape:
-        return images
-    extra = result.shape[1] - images.shape[1]
-    return functional.pad(images[:, :, ::2, ::2].movedim(1, -1), (0, extra)).movedim(-1, 1)
+        if result.shape != images.shape:
+            extra = result.shape[1] - images.shape[1]
+            images = functional.pad(images[:, :, ::2, ::2].movedim(1, -1), (0, extra)).movedim(-1, 1)
+        return (result + images).relu_()
 
 
 class Encode(nn.Sequential):
