@@ -51,8 +51,10 @@ class Shared:
         outputs, values = self.actor.layers[-1](features), self.critic(features)[:, 0]
 
         def pull_back(by_outputs: np.ndarray, by_values: np.ndarray) -> tuple[Gradients, Gradients]:
-            own, given = list(self.actor.parameters()), [outputs.new_tensor(by) for by in (by_outputs, by_values)]
-            gradients = torch.autograd.grad([outputs, values], [*own, *self.critic.parameters()], given)
+            # Given gradients by the outputs instead of a scalar, autograd takes half a second to import SymPy.
+            total = (outputs * outputs.new_tensor(by_outputs)).sum() + (values * values.new_tensor(by_values)).sum()
+            own = list(self.actor.parameters())
+            gradients = torch.autograd.grad(total, [*own, *self.critic.parameters()])
             return gradients[: len(own)], gradients[len(own) :]
 
         return outputs.numpy(force=True), values.numpy(force=True), pull_back
