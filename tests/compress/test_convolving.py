@@ -138,7 +138,7 @@ def passes(network, pixels):
 def test_network_matches_its_reference_and_repeats_its_bits(name, threads):
     machine.use_threads(threads)
     pixels = (
-        stacked_frames(2 * LANES + 3, NETWORKS[name].input_shape, 0.01 if name == "nature" else 1).flatten(1).numpy()
+        stacked_frames(4 * LANES - 1, NETWORKS[name].input_shape, 0.01 if name == "nature" else 1).flatten(1).numpy()
     )
     ours = passes(build(name), pixels)
     torch.testing.assert_close(ours, passes(build(name), pixels), rtol=0, atol=0)

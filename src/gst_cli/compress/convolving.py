@@ -32,9 +32,10 @@ def pays(structure: Structure, entries: int, features: int) -> bool:
 
 
 def suits(images: Tensor, values: Tensor, padding: Pair) -> bool:
-    """Whether the batch fills half of each thread's lanes, the layer is narrow, and its window fits in the images."""
+    """Whether the batch nearly fills all threads' lanes, the layer is narrow, and its window fits in the images."""
     _, *taps, in_width, out_width = values.shape
-    if images.ndim != 4 or 2 * len(images) < LANES * torch.get_num_threads():
+    spare_lanes = -len(images) % (LANES * torch.get_num_threads())
+    if images.ndim != 4 or len(images) <= 4 * spare_lanes:
         return False
     return in_width * out_width <= _MAX_CHANNEL_PAIRS and min(output_sides(taps, images.shape[2:], (1, 1), padding)) > 0
 

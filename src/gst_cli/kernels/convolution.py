@@ -63,7 +63,7 @@ def _side(mixing: np.ndarray, width: int, pixels: np.ndarray, vectors: int) -> S
     return Side(width, plane, cells, piece, *starts, np.ascontiguousarray(mixing, np.float32))
 
 
-@functools.lru_cache(64)
+@functools.lru_cache(16)
 def layout(structure: Structure, stored: tuple[int, ...], image: Pair, stride: Pair, padding: Pair) -> Layout:
     """`stored` is the shape of the values: [values per block, kernel height, kernel width, in/B, out/B]."""
     basis, (_, *taps, in_width, out_width) = BASES[structure], stored

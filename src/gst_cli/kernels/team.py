@@ -1,6 +1,6 @@
 """Run Python functions that release the GIL on the threads of Numba's pool.
 
-With OpenMP those are PyTorch's too. They spin between its operations, so threads of our own would have to fight them.
+With GNU OpenMP those are PyTorch's too. They spin between its operations, and would crowd out threads of our own.
 """
 
 import ctypes
