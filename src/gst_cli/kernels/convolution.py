@@ -13,8 +13,8 @@ import numpy as np
 
 from gst_cli.kernels.bases import BASES
 from gst_cli.kernels.jit import kernel
-from gst_cli.kernels.lanes import HEIGHT, correlate, transposed, weigh
-from gst_cli.kernels.simd import LANES, WHOLE, Pointer, add, at, gate, keep_alive, loader, store
+from gst_cli.kernels.lanes import HEIGHT, correlate, weigh
+from gst_cli.kernels.simd import LANES, WHOLE, Pointer, at, gate, keep_alive, loader, store, transposed
 from gst_cli.kernels.structures import Structure
 
 Pair = tuple[int, int]
@@ -115,7 +115,7 @@ def _enter(
         for pixel in range(count // width if len(totals) else 0):
             for place in range(0, totals.size, LANES):
                 total = _load_one(at(piece, pixel * totals.size + place), 0, WHOLE)
-                store(add(total, _load_one(at(totals, place), 0, WHOLE)), at(totals, place), 0, WHOLE)
+                store(total + _load_one(at(totals, place), 0, WHOLE), at(totals, place), 0, WHOLE)
         mixed = planes, side.cells[cell : cell + count], width * side.plane, len(side.components)
         weigh((piece, side.piece[:count], side.slices), (at(side.mixing, 0), _ONE, slices), mixed, _NO)
 
@@ -134,7 +134,7 @@ def _leave(
         for done in range(0, count * slices, LANES):
             pack = transposed(_load(at(piece, done * LANES), LANES, WHOLE))
             if len(bias):
-                pack = add(pack, _load(at(bias, done), 0, (len(bias) - done, LANES)))
+                pack = pack + _load(at(bias, done), 0, (len(bias) - done, LANES))
             if relu:
                 pack = gate(pack, pack)
             store(pack, at(images, start + done), size, (count * slices - done, images.size - start - done))

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from gst_cli.kernels.jit import Kernel, kernel
 from gst_cli.kernels.matmul import matmul
-from gst_cli.kernels.simd import LANES, POINTER, WHOLE, add, at, gate, keep_alive, loader, store
+from gst_cli.kernels.simd import LANES, POINTER, WHOLE, at, gate, keep_alive, loader, store
 
 _ROWS = 48  # windows in one product
 _ONE, _NO, _YES = np.int64(1), np.bool_(False), np.bool_(True)  # literals would each be compiled for
@@ -99,7 +99,7 @@ def passes(tap_columns: int) -> tuple[Kernel, Kernel]:
                 shape = min(_ROWS, len(corners) - done), depth, width
                 matmul(at(windows, 0), depth, _ONE, at(weights, 0), width, at(products, 0), width, shape, _NO)
             for column in range(0, width, LANES):
-                pack = add(_load(at(products, row * width + column), 0, WHOLE), _load(at(bias, column), 0, WHOLE))
+                pack = _load(at(products, row * width + column), 0, WHOLE) + _load(at(bias, column), 0, WHOLE)
                 store(gate(pack, pack) if relu else pack, at(out, column), 0, WHOLE)
             done += 1
         keep_alive(windows)
@@ -126,7 +126,7 @@ def passes(tap_columns: int) -> tuple[Kernel, Kernel]:
                     latest[place - first], done = done, done + 1
                 total = at(slopes, latest[place - first] * width)
                 for column in range(0, width, LANES):
-                    pack = add(_load(at(total, column), 0, WHOLE), _load(at(dy, place * width + column), 0, WHOLE))
+                    pack = _load(at(total, column), 0, WHOLE) + _load(at(dy, place * width + column), 0, WHOLE)
                     if len(y):
                         pack = gate(pack, _load(at(y, place * width + column), 0, WHOLE))
                     store(pack, at(total, column), 0, WHOLE)

@@ -24,31 +24,7 @@ Scattered = tuple[Pointer, np.ndarray, int, int]
 
 HEIGHT, WIDTH = 3 * simd.REGISTERS // 16, 4  # of a tile, whose sums fill three quarters of the registers
 _CELLS = list(product(range(HEIGHT), range(WIDTH)))
-_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
-
-
-def _pick(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: list[int]) -> ir.Value:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(lanes)), lanes))
-
-
-def _exchange(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, bit: int) -> tuple[ir.Value, ir.Value]:
-    """The first vector's lanes that have `bit` change places with the second's that lack it."""
-    lanes = [lane + (LANES - bit) * bool(lane & bit) for lane in range(LANES)]
-    return _pick(builder, first, second, lanes), _pick(builder, first, second, [lane + bit for lane in lanes])
-
-
-@intrinsic
-def transposed(_: Any, pack: Any) -> Any:
-    """Of a pack of LANES."""
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        vectors, bit = cgutils.unpack_tuple(builder, args[0]), LANES
-        while bit := bit // 2:
-            for i in (i for i in range(LANES) if not i & bit):
-                vectors[i], vectors[i + bit] = _exchange(builder, vectors[i], vectors[i + bit], bit)
-        return cgutils.pack_array(builder, vectors)
-
-    return pack(pack), emit
+_INT64 = ir.IntType(64)
 
 
 def _indices(builder: ir.IRBuilder, first: ir.Value, count: int, end: ir.Value) -> list[ir.Value]:
@@ -135,12 +111,14 @@ def _dot_tile(_: Any, operands: Any, out: Any, out_row: Any) -> Any:
             vectors = [builder.load(sums[i, j]) for j in range(WIDTH)]
             for bit in (1, 2):  # after which lane l holds a part of column l mod 4
                 pairs = zip(vectors[::2], vectors[1::2], strict=True)
-                vectors = [builder.fadd(*_exchange(builder, *pair, bit)) for pair in pairs]
+                vectors = [builder.fadd(*simd.exchange(builder, *pair, bit)) for pair in pairs]
             address = simd.offset(builder, args[1], args[2], i)
             address = builder.bitcast(address, ir.VectorType(ir.FloatType(), WIDTH).as_pointer())
             total = builder.load(address, align=4)
             for lane in range(0, LANES, WIDTH):
-                total = builder.fadd(total, _pick(builder, vectors[0], vectors[0], [*range(lane, lane + WIDTH)]))
+                total = builder.fadd(
+                    total, simd.shuffled(builder, vectors[0], vectors[0], [*range(lane, lane + WIDTH)])
+                )
             builder.store(total, address, align=4)
 
     return types.void(operands, simd.POINTER, types.int64), emit

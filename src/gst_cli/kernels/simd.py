@@ -165,22 +165,17 @@ def mixer(matrix: np.ndarray) -> Kernel:
     return mix
 
 
-def _lanewise(operation: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> Kernel:
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-            pairs = zip(*(cgutils.unpack_tuple(builder, arg) for arg in args), strict=True)
-            return cgutils.pack_array(builder, [operation(builder, *pair) for pair in pairs])
+@intrinsic
+def gate(_: Any, value: Any, by: Any) -> Any:
+    """gate(x, x) is ReLU and gate(gradient, y) its derivative. NaN passes, so that divergence is seen."""
 
-        return left(left, right), emit
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        pairs = zip(*(cgutils.unpack_tuple(builder, arg) for arg in args), strict=True)
+        return cgutils.pack_array(
+            builder, [builder.select(builder.fcmp_ordered("<=", b, ZERO), ZERO, a) for a, b in pairs]
+        )
 
-    return apply
-
-
-add = _lanewise(lambda builder, left, right: builder.fadd(left, right))
-multiply = _lanewise(lambda builder, left, right: builder.fmul(left, right))
-# gate(x, x) is ReLU and gate(gradient, y) its derivative. NaN passes, so that divergence is seen.
-gate = _lanewise(lambda builder, value, by: builder.select(builder.fcmp_ordered("<=", by, ZERO), ZERO, value))
+    return value(value, by), emit
 
 
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
@@ -259,8 +254,14 @@ def first_lanes(_: Any, pack: Any, count: Any) -> Any:
     return pack(pack, types.int64), emit
 
 
-def _shuffled(builder: ir.IRBuilder, left: ir.Value, right: ir.Value, lanes: list[int]) -> ir.Value:
+def shuffled(builder: ir.IRBuilder, left: ir.Value, right: ir.Value, lanes: list[int]) -> ir.Value:
     return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT32, len(lanes)), lanes))
+
+
+def exchange(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, bit: int) -> tuple[ir.Value, ir.Value]:
+    """The first vector's lanes that have `bit` change places with the second's that lack it."""
+    lanes = [lane + (LANES - bit) * bool(lane & bit) for lane in range(LANES)]
+    return shuffled(builder, first, second, lanes), shuffled(builder, first, second, [lane + bit for lane in lanes])
 
 
 @intrinsic
@@ -270,11 +271,8 @@ def transposed(_: Any, square: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         vectors, bit = cgutils.unpack_tuple(builder, args[0]), LANES
         while bit := bit // 2:
-            lower = [lane + (LANES - bit) * bool(lane & bit) for lane in range(LANES)]
-            vectors = [
-                _shuffled(builder, vectors[n & ~bit], vectors[n | bit], [lane + (n & bit) for lane in lower])
-                for n in range(LANES)
-            ]
+            for n in (n for n in range(LANES) if not n & bit):
+                vectors[n], vectors[n + bit] = exchange(builder, vectors[n], vectors[n + bit], bit)
         return cgutils.pack_array(builder, vectors)
 
     return square(square), emit
@@ -282,7 +280,7 @@ def transposed(_: Any, square: Any) -> Any:
 
 def _sum_of_lanes(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
     while half := vector.type.count // 2:
-        halves = (_shuffled(builder, vector, vector, list(range(start, start + half))) for start in (0, half))
+        halves = (shuffled(builder, vector, vector, list(range(start, start + half))) for start in (0, half))
         vector = builder.fadd(*halves)
     return builder.extract_element(vector, _INT32(0))
 

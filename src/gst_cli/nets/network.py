@@ -209,9 +209,7 @@ class Network(nn.Sequential):
     def _features(self, tensor: Tensor, training: bool) -> Tensor:
         if self.training != training:
             self.train(training)
-        for part in self._parts[:-1]:
-            tensor = part(tensor)
-        return tensor
+        return images.run(self._parts[:-1], tensor)
 
     def _checked(self, inputs: Array) -> Array:
         if inputs.ndim != 2 or not len(inputs) or inputs.shape[1] < self._input_size:
@@ -222,4 +220,5 @@ class Network(nn.Sequential):
         inputs, like = self._checked(inputs)[:, : self._input_size], self.layers[0].values
         if (pixels := self._first_description.pixels) is None:
             return _like(like, inputs)
-        return images.standardised(inputs, self._first_description.input_shape, pixels, like, self.fast_path)
+        shape = self._first_description.input_shape
+        return images.standardised(inputs, shape, pixels, like, self.fast_path, self._parts[0])

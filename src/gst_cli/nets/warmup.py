@@ -9,7 +9,7 @@ from gst_cli.compress.trainee import Trainee
 from gst_cli.kernels import gather, linear, norms, sparse, steps
 from gst_cli.kernels.structures import DENSE, Structure
 from gst_cli.kernels.tape import Step, Tape
-from gst_cli.nets import parts
+from gst_cli.nets import images, parts
 from gst_cli.nets.network import Network
 
 
@@ -22,6 +22,7 @@ def compile_kernels(trainees: Iterable[Trainee]) -> None:
         structures = {*trainee.plan.structures, *trainee.plan.shifts.values()}
         if network.takes_images:
             network.infer(np.zeros((1, network.description.input_size), np.uint8))
+            images.compile_kernels(network, network.description)
             for structure in structures - {DENSE}:
                 grouped.compile_kernels(structure)
         elif network.runs_fast:
