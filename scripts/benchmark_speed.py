@@ -64,7 +64,6 @@ CONTESTS = {
         "Stable-Baselines3": Contestant(f"{CLASSIC} device=cuda", SB3),
         "dense in CUDA graphs": Contestant(f"{CLASSIC} device=cuda", "benchmark_graphed.py"),
         "modern, B = 4": Contestant("algo=td3 gst.block=4 device=cuda"),
-        "modern, B = 4, on the CPU": Contestant("algo=td3 gst.block=4"),
     },
 }
 # Timed steps per run, in whole rollouts, for each task that has another algorithm than TD3.
