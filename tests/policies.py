@@ -42,9 +42,19 @@ class Sample(NamedTuple):
         return self.policy.spaces.centred(self.observations.reshape(len(self.observations), -1))
 
 
-def sample(network, head="tanh", dtype=torch.bfloat16, sparsities=(0.5,), *, normalized=False, offset=0, origin=ORIGIN):
-    """The layers take their `sparsities` in turn."""
-    architecture, random = Architecture(network, head, normalized), np.random.default_rng(0)
+def sample(
+    network,
+    head="tanh",
+    dtype=torch.bfloat16,
+    sparsities=(0.5,),
+    *,
+    normalized=False,
+    offset=0,
+    origin=ORIGIN,
+    choices=(),
+):
+    """The layers take their `sparsities` in turn. Several `choices` are laid out in two rows."""
+    architecture, random = Architecture(network, head, normalized, choices), np.random.default_rng(0)
     actor, layers = Actor.blank(architecture, fast_path=False), iter(network.layers)
     for number, (name, weight) in enumerate(sorted(actor.weights().items(), key=lambda pair: "values" not in pair[0])):
         drawn = random.standard_normal(weight.shape)
@@ -60,6 +70,9 @@ def sample(network, head="tanh", dtype=torch.bfloat16, sparsities=(0.5,), *, nor
     spaces = Spaces(network.input_shape, np.arange(size, dtype="f4") - 3, np.arange(size, dtype="f4") * 2 - 2)
     if head == "categorical":
         spaces = Spaces.of_choices(network.input_shape, size, 3, False)
+    if choices:
+        first = np.arange(len(choices)).reshape(2, -1) - 1
+        spaces = Spaces(network.input_shape, first, first + np.reshape(choices, (2, -1)) - 1)
     offsets = np.zeros(network.input_size)
     offsets[columns[::2]] = offset
     spaces = dataclasses.replace(spaces, images=bool(network.pixels), offset=offsets if offset else None)
@@ -67,7 +80,10 @@ def sample(network, head="tanh", dtype=torch.bfloat16, sparsities=(0.5,), *, nor
     rows[:, columns] = random.integers(-2000, 2000, (6, len(columns))) / 1024
     observations = (rows + offsets).astype("u1" if network.pixels else "f8" if offset else "f4")
     data, outputs = writing.encode(actor, spaces, origin, dtype), actor.outputs(rows)
-    if head == "categorical":
+    if choices:
+        best = torch.stack([own.argmax(dim=1) for own in torch.tensor(outputs).split(choices, dim=1)], dim=1)
+        actions = first + best.numpy().reshape(6, 2, -1)
+    elif head == "categorical":
         actions = 3 + outputs.argmax(axis=1)
     else:
         unit = outputs.clip(-1, 1) if head == "gaussian" else np.tanh(outputs[:, :size])
@@ -86,6 +102,13 @@ _CLASSIFIER = (
     ops.Residual((ops.Conv(9, 3, 2, 1), ops.ChannelNorm(), ops.ReLU(), ops.Conv(9, 3, 1, 1))),
     *(ops.AveragePool(), ops.Flatten(), ops.Dropout(), ops.Linear(5)),
 )
+_PREACTIVATED = (
+    *(ops.Conv(6, 3, 1, 1), ops.MaxPool(3, 2, 1)),
+    ops.Residual((ops.ReLU(), ops.Conv(6, 3, 1, 1), ops.ReLU(), ops.Conv(6, 3, 1, 1)), preactivated=True),
+    *(ops.Flatten(), ops.Linear(7)),
+)
+_NUMBERS = ops.Linear(5), ops.ReLU()
+_MEMBERS = ops.Encode(172, (), _NUMBERS, 3), ops.Encode(3, (7, 8, 3), _PREACTIVATED), ops.Encode(0, (), _NUMBERS, 1)
 # Between them they have every operation, head, structure and type of weight or input, with and without a mask.
 KINDS = {
     "structures": lambda: sample(tied(catalogue.mlp(37, [33, 20] * 5, 3), *STRUCTURES), sparsities=(0.3, 0.5)),
@@ -118,6 +141,13 @@ KINDS = {
         "categorical",
         normalized=True,
         offset=1e12,
+    ),
+    "choices": lambda: sample(
+        tied(ops.Description((176,), (*_MEMBERS, ops.Linear(10))), "circulant2"),
+        "categorical",
+        normalized=True,
+        offset=1e12,
+        choices=(2, 4, 1, 3),
     ),
 }
 

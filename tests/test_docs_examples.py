@@ -1,5 +1,6 @@
-"""The code blocks of docs/extending.md and CONTRIBUTING.md, run as they stand."""
+"""The code blocks of docs/extending.md, docs/own-task.md and CONTRIBUTING.md, run as they stand."""
 
+import csv
 import inspect
 import json
 import re
@@ -47,7 +48,9 @@ def folder(tmp_path, monkeypatch):
     yield tmp_path
     sys.modules.pop("homing", None)
     sys.modules.pop("copycat", None)
+    sys.modules.pop("sorting", None)
     gymnasium.registry.pop("Homing-v0", None)
+    gymnasium.registry.pop("Sorting-v0", None)
 
 
 def test_every_section_of_the_page_has_a_test():
@@ -90,6 +93,20 @@ def test_algorithm_from_outside_the_package_learns_compressed_and_resumes_exactl
     shutil.rmtree(run / "checkpoint" / "step-000000010000")
     resume(run)
     assert outcome(run) == unbroken
+
+
+def test_guide_goes_from_a_task_to_a_table_with_intervals(folder, capsys):
+    page = sections("docs/own-task.md")
+    shorter = {"The runs": ("steps=64", "algo.rollout_steps=4", "eval.episodes=2", "algo.hidden_sizes=[16]")}
+    for title in page:
+        names = follow(title, folder, *shorter.get(title, ()), page=page)
+    with (folder / "outputs/sorting/report/table.csv").open(newline="") as file:
+        dense, tied = csv.DictReader(file)
+    assert [(row["group"], row["seeds"]) for row in (dense, tied)] == [("dense", "3"), ("gst", "3")]
+    assert float(tied["difference_low"]) < float(tied["difference"]) < float(tied["difference_high"])
+    assert float(tied["compression_avg"]) > 0.6
+    assert names["policy"].origin.env_options["env.wrappers"] == [{"sorting.ShakyScale": {"grams": 10}}]
+    assert re.fullmatch(r"lane [012], (heavy|light)\n", capsys.readouterr().out)
 
 
 def test_tables_name_every_argument_and_member():

@@ -146,7 +146,7 @@ def test_standard_cubic_timetable_runs_from_20_to_80_percent():
         ("workers=4 algo.buffer_size=7", "twice workers=4"),
         ("env=cartpole algo=td3", "algo=td3 needs continuous actions"),
         ("env=humanoid algo.buffer_size=1e11", "algo.buffer_size=100000000000 needs 147,300.0 GB"),
-        ("env=gym env.id=toys:Switches-v0", "a Discrete choice or a Box"),
+        ("env=gym env.id=toys:Switches-v0 algo=sac", "algo=sac needs continuous actions"),
         ("env=breakout env.id=ALE/Breakuot-v5", "did you mean ALE/Breakout-v5"),
         ("env=breakout +env.kwargs.colour=1", "check env.kwargs"),
         ("env=breakout algo.rollout_steps=1e9", "algo.rollout_steps=1000000000 with algo.envs=16 needs"),

@@ -17,7 +17,7 @@ from gst_cli.base.files import DamagedFileError
 from gst_cli.base.spaces import Spaces
 from gst_cli.kernels.structures import STRUCTURES
 from gst_cli.nets import catalogue
-from gst_cli.policy import container, export, file, graph, writing
+from gst_cli.policy import container, export, file, graph, label, writing
 from gst_cli.policy.actor import Actor, Architecture, is_statistic
 from gst_cli.training.callbacks.checkpointing import Checkpointing
 from harness import SHIFTING, TESTS, advance, damage, experiment, toy
@@ -193,7 +193,7 @@ def test_oversized_file_is_refused_unread(tmp_path, head):
 
 def rewritten(path, change, version=1, fixture=FIXTURE):
     """The fixture with a change, under a good checksum."""
-    tensors, (_, description) = safetensors.torch.load_file(fixture), container.decode(fixture.read_bytes(), "", 2)
+    tensors, (_, description) = safetensors.torch.load_file(fixture), container.decode(fixture.read_bytes(), "", 4)
     del description["format_version"], description["sha256"]
     change(tensors, description)
     path.write_bytes(container.encode(tensors, description, version))
@@ -239,6 +239,30 @@ def test_false_operation_is_refused_or_still_runs(path, data):
     assert 2 <= actions.item() <= 6
 
 
+def test_version_4_keeps_its_choices_its_encoder_of_numbers_and_its_wrappers():
+    """It names the brightest quarter of a 4×4 image, from 1, and whether the number before that exceeds 0."""
+    policy, observations = load_policy(TESTS / "fixtures/choices-v4.gst"), np.zeros((4, 17))
+    observations[:, 0], observations[range(4), [1, 4, 13, 16]] = [-1, 1, 1, -1], 255
+    assert policy(observations).tolist() == [[1, 0], [2, 1], [3, 1], [4, 0]]
+    assert policy.origin.env_options == {"env.wrappers": [{"gymnasium.wrappers.ClipReward": {"max_reward": 1}}]}
+
+
+@pytest.mark.parametrize(("version", "choices"), [(1, ()), (2, (4, 2))])
+def test_label_of_each_version_is_read(version, choices):
+    path = TESTS / f"fixtures/label-v{version}.json"
+    own, spaces = label.decode(path.read_text(), path)
+    assert (own.version, spaces.discrete, spaces.choices) == (version, True, choices)
+
+
+@pytest.mark.parametrize("choices", [[], [2, 4], [3, 2, 1], [4, 3]])
+def test_choices_that_do_not_fit_the_bounds_are_refused(path, choices):
+    def change(_, description):
+        description["architecture"]["choices"] = choices
+
+    with pytest.raises(ValueError, match="damaged"):
+        load_policy(rewritten(path, change, 4, TESTS / "fixtures/choices-v4.gst"))
+
+
 def test_later_version_is_refused(path):
-    with pytest.raises(ValueError, match=r"format version 4.*upgrade"):
-        load_policy(rewritten(path, lambda *_: None, version=4))
+    with pytest.raises(ValueError, match=r"format version 5.*upgrade"):
+        load_policy(rewritten(path, lambda *_: None, version=5))

@@ -1,11 +1,12 @@
 """A batch of action distributions, with the gradients that a policy's loss needs from them."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gst_cli.policy.architecture import Player
+from gst_cli.policy.architecture import Player, by_choice
 
 _HALF_LOG_TAU = math.log(math.tau) / 2
 # A squashed policy's outputs are the means, and then the log deviations, which a tanh keeps between −5 and 2.
@@ -32,6 +33,24 @@ class Categorical:
         gradient = chances * (bonus / len(actions) * (self._logs + entropies) - weights[:, None])
         gradient[self._rows, actions] += weights
         return float(entropies.sum()) / len(actions), gradient, None
+
+
+class MultiCategorical:
+    """Independent choices, whose logits lie side by side. Actions are [batch, choices]."""
+
+    def __init__(self, logits: np.ndarray, choices: Sequence[int]) -> None:
+        self._parts = [Categorical(own) for own in by_choice(logits, choices)]
+
+    def sample(self, generator: np.random.Generator) -> np.ndarray:
+        return np.stack([part.sample(generator) for part in self._parts], axis=1)
+
+    def log_prob(self, actions: np.ndarray) -> np.ndarray:
+        return np.sum([part.log_prob(own) for part, own in zip(self._parts, actions.T, strict=True)], axis=0)
+
+    def pull_back(self, actions: np.ndarray, weights: np.ndarray, bonus: float) -> tuple[float, np.ndarray, None]:
+        each = [part.pull_back(own, weights, bonus) for part, own in zip(self._parts, actions.T, strict=True)]
+        entropies, gradients, _ = zip(*each, strict=True)
+        return sum(entropies), np.hstack(gradients), None
 
 
 class Gaussian:
@@ -84,10 +103,12 @@ class Draw(NamedTuple):
         return np.hstack((by_u, (by_u * self.offset - by_log_prob) * _LOG_STD_RADIUS * (1 - self.squashed**2)))
 
 
-Distribution = Categorical | Gaussian
+Distribution = Categorical | MultiCategorical | Gaussian
 
 
 def distribution(actor: Player, outputs: np.ndarray) -> Distribution:
+    if actor.choices:
+        return MultiCategorical(outputs, actor.choices)
     return Categorical(outputs) if (log_std := actor.log_std) is None else Gaussian(outputs, log_std)
 
 

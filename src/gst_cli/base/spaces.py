@@ -31,25 +31,30 @@ def flaw(observation: np.ndarray, reward: float = 0.0) -> str | None:
     return f"observation{list(map(int, place))} is {observation[place]}"
 
 
-class Picture(NamedTuple):
-    """An image that lies within a flat observation."""
+class Member(NamedTuple):
+    """Where one member of a nested observation lies in the flat one. Unless it is an image, its shape is flat too."""
 
     start: int
     shape: tuple[int, ...]
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
 
 
 @dataclass(frozen=True)
 class Spaces:
     """Networks and noise work on flat actions in [−1, 1], or on the number of a choice, counted from 0.
 
-    `to_bounds` is the one place where those are turned into the task's own. Whole-number bounds mean a choice.
+    `to_bounds` is the one place where those are turned into the task's own. Whole-number bounds mean a choice, or if
+    they have axes, several choices that are made at once.
     """
 
     observation_shape: tuple[int, ...]
     low: np.ndarray
     high: np.ndarray
     images: bool = False  # whether the whole observation is one
-    pictures: tuple[Picture, ...] = ()
+    encoded: tuple[Member, ...] = ()  # those that get an encoder; there is an image among them, or there are none
     offset: np.ndarray | None = None  # of a flat observation
 
     @classmethod
@@ -60,9 +65,20 @@ class Spaces:
     def discrete(self) -> bool:
         return self.low.dtype.kind == "i"
 
+    @functools.cached_property
+    def choices(self) -> tuple[int, ...]:
+        """The number of options in each of several choices. Empty for a single one, and for continuous actions."""
+        if not (self.discrete and self.low.ndim):
+            return ()
+        return tuple(int(last) - int(first) + 1 for first, last in zip(self.low.flat, self.high.flat, strict=True))
+
+    @property
+    def pictures(self) -> tuple[Member, ...]:
+        return tuple(member for member in self.encoded if member.is_image)
+
     @property
     def shows_images(self) -> bool:
-        return self.images or bool(self.pictures)
+        return self.images or bool(self.encoded)
 
     def centred(self, observations: np.ndarray) -> np.ndarray:
         """[…, observation size], as the float32 that a network takes. That could not hold 1.7e9 + 0.5, but can 0.5."""
@@ -80,7 +96,14 @@ class Spaces:
     @property
     def action_size(self) -> int:
         """A policy network's outputs."""
-        return int(self.high) - int(self.low) + 1 if self.discrete else self.low.size
+        if not self.discrete:
+            return self.low.size
+        return sum(self.choices) or int(self.high) - int(self.low) + 1
+
+    def blank_actions(self, *leading: int) -> np.ndarray:
+        """Zeros, in the shape and type that `to_bounds` takes."""
+        own = () if self.discrete and not self.choices else (self.low.size,)
+        return np.zeros((*leading, *own), np.int64 if self.discrete else np.float32)
 
     def describe(self) -> str:
         bounds = f"from {self.low.ravel().tolist()} to {self.high.ravel().tolist()}"
@@ -91,7 +114,9 @@ class Spaces:
         return self.high / 2 + self.low / 2, self.high / 2 - self.low / 2  # halved first, or a short type may overflow
 
     def to_bounds(self, unit: np.ndarray) -> np.ndarray:
-        """[…, action size] → […, *action shape], in the task's bounds and dtype. A choice has no axis."""
+        """[…, actions] → […, *action shape], in the task's bounds and dtype. A single choice has no axis."""
+        if self.choices:
+            return self.low + unit.reshape(unit.shape[:-1] + self.low.shape)
         if self.discrete:
             return self.low + unit
         centre, radius = self._centre_and_radius

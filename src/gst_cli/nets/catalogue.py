@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from gst_cli.base.spaces import Picture
+from gst_cli.base.spaces import Member
 from gst_cli.nets.description import (
     AveragePool,
     BatchNorm,
@@ -17,6 +17,7 @@ from gst_cli.nets.description import (
     MaxPool,
     Operation,
     Pixels,
+    Plain,
     ReLU,
     Residual,
     RMSNorm,
@@ -24,6 +25,7 @@ from gst_cli.nets.description import (
 
 _RELU_GAIN = math.sqrt(2)
 _IMAGE_FEATURES = 256
+_NUMBER_FEATURES = 64
 
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int) -> Description:
@@ -42,19 +44,44 @@ def residual(inputs: int, hidden: Sequence[int], outputs: int) -> Description:
     return Description((inputs,), (BatchNorm(), first, *blocks, RMSNorm(), Linear(outputs, gain=1.0)))
 
 
-def _nature_convolutions() -> Iterator[Conv | ReLU]:
+def _nature_convolutions() -> Iterator[Plain | Residual]:
     for channels, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
         yield from (Conv(channels, kernel, stride, gain=_RELU_GAIN), ReLU())
 
 
+def _impala_convolutions() -> Iterator[Plain | Residual]:
+    """The deep network of Espeholt et al. (2018). With no norm layers, ReLU's usual gain would grow at every block."""
+    for channels in (16, 32, 32):
+        conv = Conv(channels, 3, padding=1)
+        block = Residual((ReLU(), conv, ReLU(), conv), preactivated=True)
+        yield from (conv, MaxPool(3, 2, padding=1), block, block)
+    yield ReLU()
+
+
+ENCODERS = {"nature": _nature_convolutions, "impala": _impala_convolutions}
+
+
+def for_image(image_shape: Sequence[int], hidden: Sequence[int], outputs: int, encoder: str) -> Description:
+    return Description(tuple(image_shape), (*ENCODERS[encoder](), *_classifier(hidden, outputs)), Pixels())
+
+
 def nature(image_shape: Sequence[int], hidden: Sequence[int], outputs: int) -> Description:
-    return Description(tuple(image_shape), (*_nature_convolutions(), *_classifier(hidden, outputs)), Pixels())
+    return for_image(image_shape, hidden, outputs, "nature")
 
 
-def encoded(inputs: int, pictures: Sequence[Picture], hidden: Sequence[int], outputs: int) -> Description:
-    """An MLP on a vector, in which each image has given way to the features of a Nature CNN of its own."""
-    layers = *_nature_convolutions(), Flatten(), Linear(_IMAGE_FEATURES, gain=_RELU_GAIN), ReLU()
-    encoders = (Encode(start, (first, second, third), layers) for start, (first, second, third) in reversed(pictures))
+def encoded(
+    inputs: int, members: Sequence[Member], hidden: Sequence[int], outputs: int, encoder: str = "nature"
+) -> Description:
+    """An MLP on a vector, in which each of these members has given way to the features of an encoder of its own.
+
+    Numbers need one too. Adam moves every weight about as far, so a lone input hardly counts beside an image's 256.
+    """
+    for_images = *ENCODERS[encoder](), Flatten(), Linear(_IMAGE_FEATURES, gain=_RELU_GAIN), ReLU()
+    for_numbers = Linear(_NUMBER_FEATURES, gain=_RELU_GAIN), ReLU()
+    encoders = (
+        Encode(own.start, own.shape, for_images) if own.is_image else Encode(own.start, (), for_numbers, *own.shape)
+        for own in reversed(members)
+    )
     return Description((inputs,), (*encoders, *_classifier(hidden, outputs)[1:]))
 
 
@@ -101,5 +128,7 @@ def name_of(network: Description) -> str:
     if network.encoders:
         return "encoded"
     if network.pixels:
+        if {Residual, MaxPool} <= kinds:
+            return "impala"
         return "resnet32" if Residual in kinds else "alexnet" if MaxPool in kinds else "nature"
     return "mlp" if kinds == {Linear} else "residual"

@@ -114,11 +114,14 @@ class Dropout(_Operation):
 class MaxPool(_Operation):
     kernel: PositiveInt
     stride: PositiveInt
+    padding: NonNegativeInt = 0  # which is never the largest
     op: Literal["max_pool"] = "max_pool"
     rank = 3
 
     def output_shape(self, shape: Shape) -> Shape:
-        return (shape[0], *_slide(shape[1:], self.kernel, self.stride, 0))
+        if 2 * self.padding > self.kernel:
+            raise ValueError("a pool's padding must be at most half of its kernel")
+        return (shape[0], *_slide(shape[1:], self.kernel, self.stride, self.padding))
 
 
 @dataclass(frozen=True)
@@ -145,43 +148,49 @@ class Flatten(_Operation):
 
 @dataclass(frozen=True)
 class Residual(_Operation):
-    """x + operations(x), for images followed by a ReLU.
+    """x + operations(x), for images followed by a ReLU unless the block is `preactivated`.
 
     Where the operations halve an image and add channels, x is subsampled and padded with zeros.
     """
 
     operations: Annotated[tuple["Plain", ...], Length(1, 64)]
+    preactivated: bool = False
     op: Literal["residual"] = "residual"
 
     def output_shape(self, shape: Shape) -> Shape:
         *_, last = walk(self.operations, shape)
         widened = len(shape) == 3 and last.outputs[0] > shape[0] and last.outputs[1:] == _slide(shape[1:], 1, 2, 0)
-        if last.outputs != shape and not widened:
+        if last.outputs != shape and (self.preactivated or not widened):
             raise ValueError(f"a residual block cannot add shape {last.outputs} to {shape}")
         return last.outputs
 
 
 @dataclass(frozen=True)
 class Encode(_Operation):
-    """Puts features in the place of an image that lies within a vector. Its pixels are scaled from 255 to 1."""
+    """Puts features in the place of a part of a vector: an image, scaled from 255 to 1, or else some `numbers`."""
 
     start: NonNegativeInt
-    image_shape: tuple[PositiveInt, PositiveInt, PositiveInt]  # as the task gives it
-    operations: Annotated[tuple["Plain", ...], Length(1, 64)]
+    image_shape: tuple[PositiveInt, ...]  # as the task gives it
+    operations: Annotated[tuple["Plain | Residual", ...], Length(1, 64)]
+    numbers: NonNegativeInt = 0
     op: Literal["encode"] = "encode"
     rank = 1
 
     @property
     def end(self) -> int:
-        return self.start + math.prod(self.image_shape)
+        return self.start + (self.numbers or math.prod(self.image_shape))
 
     def inner_shape(self, shape: Shape) -> Shape:
+        if len(self.image_shape) != (0 if self.numbers else 3):
+            raise ValueError("an encoder must take either an image of three axes or some numbers")
+        if self.numbers:
+            return (self.numbers,)
         return tuple(self.image_shape[axis] for axis in image_axes(self.image_shape))
 
     def output_shape(self, shape: Shape) -> Shape:
         *_, last = walk(self.operations, self.inner_shape(shape))
         if self.end > shape[0] or len(last.outputs) != 1:
-            raise ValueError("an encoder must take an image from within its input, and give a vector")
+            raise ValueError("an encoder must take a part from within its input, and give a vector")
         return (self.start + last.outputs[0] + shape[0] - self.end,)
 
 
@@ -201,6 +210,13 @@ class Place(NamedTuple):
         """The operations of a residual block or an encoder."""
         operation = self.operation
         return walk(getattr(operation, "operations", ()), operation.inner_shape(self.inputs), f"{self.name}.")
+
+    @property
+    def tree(self) -> Iterator["Place"]:
+        """It, and all that lie within it."""
+        yield self
+        for place in self.inner:
+            yield from place.tree
 
 
 def walk(operations: Iterable[Operation], shape: Shape, prefix: str = "") -> Iterator[Place]:
@@ -244,10 +260,10 @@ class Description:
             raise ValueError("the network does not end in a linear layer")
         encoders = self.encoders
         if encoders != self.operations[: len(encoders)] or any(b.end > a.start for a, b in pairwise(encoders)):
-            raise ValueError("the encoders must come first, from the last image to the first")
+            raise ValueError("the encoders must come first, from the last part of the input to the first")
         if not self.takes_images and not all(isinstance(leaf.operation, _HAVE_KERNELS) for leaf in self.leaves):
             raise ValueError("a network for vectors takes only linear layers, norms and residual blocks of those")
-        if self.takes_images and any(isinstance(p.operation, Residual) and len(p.inputs) == 1 for p in places):
+        if self.takes_images and any(isinstance(p.operation, Residual) and len(p.inputs) == 1 for p in self.tree):
             raise ValueError("a network for images takes residual blocks only before it is flattened")
 
     @property
@@ -263,7 +279,7 @@ class Description:
         """The places of the inputs that are not pixels."""
         is_pixel = np.full(self.input_size, bool(self.pixels))
         for encoder in self.encoders:
-            is_pixel[encoder.start : encoder.end] = True
+            is_pixel[encoder.start : encoder.end] = not encoder.numbers
         return np.flatnonzero(~is_pixel)
 
     @property
@@ -272,9 +288,13 @@ class Description:
         return walk(self.operations, tuple(shape[axis] for axis in image_axes(shape)) if self.pixels else shape)
 
     @property
+    def tree(self) -> list[Place]:
+        return [inner for place in self.places for inner in place.tree]
+
+    @property
     def leaves(self) -> list[Place]:
         """With each residual block and encoder opened."""
-        return [leaf for place in self.places for leaf in list(place.inner) or [place]]
+        return [place for place in self.tree if not isinstance(place.operation, Residual | Encode)]
 
     @property
     def input_size(self) -> int:
@@ -299,7 +319,14 @@ class Description:
 
     def covered_by(self, plan: Plan) -> list[Structure | None]:
         """Each layer's first structure, or None if it is spared."""
-        return plan.choose([layer.entries + layer.biases for layer in self.layers])
+        sizes = [layer.entries + layer.biases for layer in self.layers]
+        chosen = plan.choose(sizes)
+        if any(encoder.numbers for encoder in self.encoders):  # then each encoder's first layer counts as a first
+            names = [leaf.name for leaf in self.leaves if isinstance(leaf.operation, Linear | Conv)]
+            for first in (names.index(f"{number}.0") for number in range(len(self.encoders))):
+                if plan.choose([sizes[first], sum(sizes) - sizes[first]])[0] is None:
+                    chosen[first] = None
+        return chosen
 
     def with_structures(self, names: Sequence[str]) -> "Description":
         """One for each of `layers`."""

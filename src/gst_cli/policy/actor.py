@@ -26,13 +26,19 @@ class Actor(nn.Module):
     """A network for normalised observations, and the head that says what its outputs are."""
 
     def __init__(
-        self, body: Network, normalizer: Normalizer | None, head: Head = "tanh", spread: Spread | None = None
+        self,
+        body: Network,
+        normalizer: Normalizer | None,
+        head: Head = "tanh",
+        spread: Spread | None = None,
+        choices: tuple[int, ...] = (),
     ) -> None:
         super().__init__()
         self.body = body
         self.normalizer = normalizer
         self.head = head
         self.spread = spread
+        self.choices = choices
         self.columns = body.description.vector_columns if body.takes_images else slice(None)  # that are normalised
         # Found once, since TD3 asks at every other step. A conversion replaces a parameter, so its owner is kept.
         names = [name for name, _ in body.named_parameters()]
@@ -45,11 +51,11 @@ class Actor(nn.Module):
         body = Network(architecture.network, fast_path=fast_path, generator=torch.Generator())
         normalizer = Normalizer(len(architecture.network.vector_columns)) if architecture.normalized else None
         spread = Spread(architecture.action_size) if architecture.head == "gaussian" else None
-        return cls(body, normalizer, architecture.head, spread).requires_grad_(False)
+        return cls(body, normalizer, architecture.head, spread, architecture.choices).requires_grad_(False)
 
     @property
     def architecture(self) -> Architecture:
-        return _architecture(self.body.description, self.head, self.normalizer is not None)
+        return _architecture(self.body.description, self.head, self.normalizer is not None, self.choices)
 
     @property
     def log_std(self) -> np.ndarray | None:
@@ -70,7 +76,7 @@ class Actor(nn.Module):
 
     def act(self, observations: np.ndarray) -> np.ndarray:
         """Without noise: actions that `Spaces.to_bounds` takes."""
-        return unit_actions(self.head, self.outputs(observations))
+        return unit_actions(self.head, self.outputs(observations), self.choices)
 
     def weights(self) -> dict[str, Tensor]:
         """Everything that acting needs, not copied."""

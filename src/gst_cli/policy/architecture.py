@@ -2,12 +2,13 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from gst_cli.base.parsing import parse
+from gst_cli.base.parsing import PositiveInt, parse
 from gst_cli.kernels.structures import STRUCTURES
 from gst_cli.nets import description as ops
 from gst_cli.nets.description import Description, Place, Shape, plain
@@ -23,6 +24,7 @@ class Player(Protocol):
     """Training's actor, a loaded policy or an exported one."""
 
     head: Head
+    choices: tuple[int, ...]
 
     @property
     def log_std(self) -> np.ndarray | None: ...
@@ -32,8 +34,15 @@ class Player(Protocol):
     def act(self, observations: np.ndarray) -> np.ndarray: ...
 
 
-def unit_actions(head: Head, outputs: np.ndarray) -> np.ndarray:
+def by_choice(logits: np.ndarray, choices: Sequence[int]) -> list[np.ndarray]:
+    """[batch, outputs] → [batch, options] for each of several choices."""
+    return np.split(logits, np.cumsum(choices[:-1], dtype=int), axis=1)
+
+
+def unit_actions(head: Head, outputs: np.ndarray, choices: Sequence[int] = ()) -> np.ndarray:
     """[batch, outputs] → the actions, without noise, that `Spaces.to_bounds` takes."""
+    if choices:
+        return np.stack([own.argmax(axis=1) for own in by_choice(outputs, choices)], axis=1)
     if head == "squashed":
         return np.tanh(outputs[:, : outputs.shape[1] // 2])
     if head == "tanh":
@@ -50,7 +59,7 @@ class Segment(NamedTuple):
     columns: slice  # of the observation
     statistics: slice  # of the normaliser
     encoder: Place | None = None
-    image_shape: Shape = ()
+    image_shape: Shape = ()  # empty for numbers
 
 
 @dataclass(frozen=True)
@@ -58,12 +67,15 @@ class Architecture:
     network: Description
     head: Head = "tanh"
     normalized: bool = False
+    choices: tuple[PositiveInt, ...] = ()  # as `Spaces.choices`
 
     def __post_init__(self) -> None:
         if self.network.pixels and self.normalized:
             raise ValueError("a network for images takes them as they are")
         if self.head == "squashed" and self.network.output_size % 2:
             raise ValueError("its network does not have two outputs for each action")
+        if self.choices and (self.head != "categorical" or sum(self.choices) != self.network.output_size):
+            raise ValueError("its network does not have a logit for each option of its choices")
 
     @property
     def action_size(self) -> int:
@@ -92,17 +104,18 @@ class Architecture:
 
     @property
     def segments(self) -> list[Segment]:
-        """A flat observation from its start to its end, cut where an encoder's image begins and ends."""
+        """A flat observation from its start to its end, cut where an encoder's part begins and ends."""
         segments, position, numbers = [], 0, 0
         encoders = [place for place in self.network.places if isinstance(place.operation, ops.Encode)]
         for place in (*reversed(encoders), None):
-            image = place.operation if place and isinstance(place.operation, ops.Encode) else None
-            if count := (image.start if image else self.network.input_size) - position:
+            part = place.operation if place and isinstance(place.operation, ops.Encode) else None
+            if count := (part.start if part else self.network.input_size) - position:
                 segments.append(Segment(slice(position, position + count), slice(numbers, numbers + count)))
                 numbers += count
-            if image:
-                segments.append(Segment(slice(image.start, image.end), slice(0), place, image.image_shape))
-                position = image.end
+            if part:
+                statistics = slice(numbers, numbers + part.numbers)
+                segments.append(Segment(slice(part.start, part.end), statistics, place, part.image_shape))
+                position, numbers = part.end, statistics.stop
         return segments
 
     @property

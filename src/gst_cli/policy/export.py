@@ -9,7 +9,7 @@ from gst_cli.nets import catalogue
 from gst_cli.nets.description import plain
 from gst_cli.policy.runtime import Policy
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def plain_arrays(policy: Policy) -> dict[str, np.ndarray]:

@@ -26,6 +26,7 @@ class Exported(abc.ABC):
         own, self.spaces = label.decode(text, path)
         self.origin = own.origin
         self.head: Head = own.head
+        self.choices = self.spaces.choices
         self.log_std = np.array(own.log_std, np.float32) if own.log_std else None
 
     @abc.abstractmethod
@@ -44,7 +45,8 @@ class Exported(abc.ABC):
     def act(self, observations: np.ndarray) -> np.ndarray:
         actions = self.actions(self._uncentred(observations))
         if self.spaces.discrete:
-            return actions[:, 0].astype(np.int64) - self.spaces.low
+            numbers = actions.astype(np.int64) - self.spaces.low.ravel()
+            return numbers if self.choices else numbers[:, 0]
         low, high = (bound.ravel().astype(float) for bound in (self.spaces.low, self.spaces.high))
         return (2 * actions - low - high) / np.where(high > low, high - low, 1)
 

@@ -19,7 +19,7 @@ from gst_cli.policy.container import Stored
 from gst_cli.policy.runtime import Origin, Policy
 
 FILE_NAME = "policy.gst"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_ENTRIES = 1 << 28  # of the weight matrices, expanded, and of one observation's activations
 
 
@@ -94,11 +94,11 @@ def _spaces(tensors: dict[str, Stored], description: _Description) -> Spaces:
     architecture = description.architecture
     low, high = bounds = tensors["action_low"], tensors["action_high"]
     if architecture.head == "categorical":
-        well_formed = all(bound.dtype == "I64" and bound.array.ndim == 0 for bound in bounds)
+        well_formed = all(bound.dtype == "I64" and bound.array.shape == low.array.shape for bound in bounds)
     else:
         _floats(tensors, "action_high", _floats(tensors, "action_low").shape)
         well_formed = "BF16" not in (low.dtype, high.dtype)
-    if not well_formed or (low.array > high.array).any():
+    if not well_formed or not low.array.size or (low.array > high.array).any():
         raise ValueError("its action bounds are malformed")
     network, offset = architecture.network, None
     if "observation_offset" in tensors:
@@ -108,7 +108,8 @@ def _spaces(tensors: dict[str, Stored], description: _Description) -> Spaces:
         elif np.delete(offset, network.vector_columns).any():
             raise ValueError("its pixels have an offset")
     spaces = Spaces(description.observation_shape, low.array, high.array, bool(network.pixels), offset=offset)
-    if spaces.action_size != architecture.action_size or len(description.origin.classes) not in (0, spaces.action_size):
+    fits = (spaces.action_size, spaces.choices) == (architecture.action_size, architecture.choices)
+    if not fits or len(description.origin.classes) not in (0, spaces.action_size):
         raise ValueError("its network does not fit its observations and actions")
     return spaces
 

@@ -106,7 +106,8 @@ def _add_operation(chain: _Chain, place: Place) -> None:
         case ops.ReLU():
             chain.add("Relu")
         case ops.MaxPool():
-            chain.add("MaxPool", kernel_shape=[operation.kernel] * 2, strides=[operation.stride] * 2)
+            sizes = {"kernel_shape": [operation.kernel] * 2, "strides": [operation.stride] * 2}
+            chain.add("MaxPool", **sizes, pads=[operation.padding] * 4)
         case ops.AveragePool():
             chain.add("GlobalAveragePool")
         case ops.Flatten():
@@ -114,6 +115,8 @@ def _add_operation(chain: _Chain, place: Place) -> None:
             chain.add("Flatten")
         case ops.Residual():
             _add_residual(chain, place)
+            if len(place.inputs) == 3 and not operation.preactivated:
+                chain.add("Relu")
         case ops.Dropout() | ops.Encode():  # an encoder has been added already, by `_add_features`
             pass
         case _:
@@ -142,8 +145,6 @@ def _add_residual(chain: _Chain, block: Place) -> None:
         chain.add("MaxPool", kernel_shape=[1, 1], strides=[2, 2])
         chain.add("Pad", np.array([0, 0, 0, 0, 0, extra, 0, 0]))
     chain.add("Add", result)
-    if len(block.inputs) == 3:
-        chain.add("Relu")
 
 
 def _add_image(chain: _Chain, shape: Shape, pixels: Pixels) -> None:
@@ -163,15 +164,15 @@ def _add_features(chain: _Chain, policy: Policy) -> None:
         chain.latest = whole
         if len(segments) > 1:
             chain.add("Slice", np.array([columns.start]), np.array([columns.stop]), np.array([1]))
-        if encoder:
+        if image_shape:
             chain.add("Reshape", np.array([-1, *image_shape]))
             _add_image(chain, image_shape, Pixels())
-            for place in encoder.inner:
-                _add_operation(chain, place)
         elif policy.architecture.normalized:
             chain.add("Sub", policy.weights["normalizer.mean"][statistics])
             chain.add("Mul", policy.weights["normalizer.scale"][statistics])
             chain.add("Clip", *(np.array(sign * CLIP, np.float32) for sign in (-1, 1)))
+        for place in encoder.inner if encoder else ():
+            _add_operation(chain, place)
         parts.append(chain.latest)
     if len(parts) > 1:
         chain.latest = parts[0]
@@ -188,7 +189,20 @@ def _add_body(chain: _Chain, policy: Policy) -> None:
         _add_operation(chain, place)
 
 
+def _add_choices(chain: _Chain, spaces: Spaces) -> None:
+    """Each choice's logits become a row of a table. A short row repeats its last, and the first of equals wins."""
+    counts = np.array(spaces.choices)[:, None]
+    starts = np.cumsum(counts, axis=0) - counts
+    chain.add("Gather", starts + np.minimum(np.arange(counts.max()), counts - 1), axis=1)
+    chain.add("ArgMax", axis=2, keepdims=0)
+    chain.add("Add", "action_low")
+    chain.add("Reshape", np.array([-1, *spaces.low.shape]))
+
+
 def _add_head(chain: _Chain, head: str, spaces: Spaces) -> None:
+    if spaces.choices:
+        _add_choices(chain, spaces)
+        return
     if head == "categorical":
         chain.add("ArgMax", axis=1, keepdims=0)
         chain.add("Add", "action_low")

@@ -17,7 +17,7 @@ from gst_cli.policy.architecture import Head
 from gst_cli.policy.runtime import Origin, Policy
 
 KEY = "gst_label"
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True)

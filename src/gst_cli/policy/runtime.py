@@ -45,8 +45,11 @@ def _images(rows: np.ndarray, shape: Shape, pixels: Pixels) -> np.ndarray:
     return (rows.reshape(-1, *shape).transpose(0, height, width, channels) - mean) / deviation
 
 
-def _windows(images: np.ndarray, kernel: int, stride: int) -> np.ndarray:
+def _windows(images: np.ndarray, operation: ops.Conv | ops.MaxPool, border: float) -> np.ndarray:
     """[batch, height, width, kernel, kernel, channels]."""
+    kernel, stride, padding = operation.kernel, operation.stride, operation.padding
+    if padding:
+        images = np.pad(images, [(0, 0), *[(padding, padding)] * 2, (0, 0)], constant_values=border)
     return np.moveaxis(sliding_window_view(images, (kernel, kernel), (1, 2))[:, ::stride, ::stride], 3, -1)
 
 
@@ -60,6 +63,7 @@ class Policy:
         self.architecture, self.weights, self.precision = architecture, weights, precision
         self.spaces, self.origin = spaces, origin
         self.head: Head = architecture.head
+        self.choices = architecture.choices
         self.log_std = weights.get("log_std")
         network = architecture.network
         self.matrices = {
@@ -73,7 +77,7 @@ class Policy:
             if isinstance(operation, ops.BatchNorm | ops.ChannelNorm)
         }
         self._segments, self._trunk = architecture.segments, architecture.trunk
-        self._inner = {place.name: list(place.inner) for place in network.places}
+        self._inner = {place.name: list(place.inner) for place in network.tree}
         self._batch = max(1, _ACTIVATIONS_AT_A_TIME // network.activations)
 
     def __call__(self, observation: npt.ArrayLike) -> np.ndarray:
@@ -92,7 +96,7 @@ class Policy:
 
     def act(self, observations: np.ndarray) -> np.ndarray:
         """From flat, centred observations to the actions that `Spaces.to_bounds` takes."""
-        return unit_actions(self.head, self.outputs(observations))
+        return unit_actions(self.head, self.outputs(observations), self.choices)
 
     def outputs(self, observations: np.ndarray, watch: Watcher | None = None) -> np.ndarray:
         """[batch, observation size] → [batch, outputs]."""
@@ -119,12 +123,12 @@ class Policy:
         parts = []
         for columns, statistics, encoder, image_shape in self._segments:
             part = rows[:, columns]
-            if encoder:
-                part = self._run(self._inner[encoder.name], _images(part, image_shape, Pixels()), watch)
+            if image_shape:
+                part = _images(part, image_shape, Pixels())
             elif self.architecture.normalized:
                 mean, scale = self.weights["normalizer.mean"], self.weights["normalizer.scale"]
                 part = ((part - mean[statistics]) * scale[statistics]).clip(-CLIP, CLIP)
-            parts.append(part)
+            parts.append(self._run(self._inner[encoder.name], part, watch) if encoder else part)
         return np.hstack(parts) if len(parts) > 1 else parts[0]
 
     def _run(self, places: Iterable[Place], x: np.ndarray, watch: Watcher | None) -> np.ndarray:
@@ -149,19 +153,18 @@ class Policy:
                 result = self._run(self._inner[name], x, watch)
                 if result.shape != x.shape:
                     x = np.pad(x[:, ::2, ::2], [(0, 0)] * 3 + [(0, result.shape[3] - x.shape[3])])
-                return np.maximum(result + x, 0) if x.ndim == 4 else result + x
+                return np.maximum(result + x, 0) if x.ndim == 4 and not operation.preactivated else result + x
             case ops.RMSNorm():
                 mean_square = np.vecdot(x, x)[:, None] / x.shape[1]
                 return x / np.sqrt(mean_square + NORM_EPSILON) * self.weights[f"{name}.weight"]
             case ops.Conv():
-                padded = np.pad(x, [(0, 0), *[(operation.padding,) * 2] * 2, (0, 0)]) if operation.padding else x
-                patches = _windows(padded, operation.kernel, operation.stride)
+                patches = _windows(x, operation, 0)
                 rows = patches.reshape(-1, operation.kernel**2 * x.shape[3])
                 return self.matrices[name].times(rows).reshape(*patches.shape[:3], -1)
             case ops.ReLU():
                 return np.maximum(x, 0)
             case ops.MaxPool():
-                return _windows(x, operation.kernel, operation.stride).max(axis=(3, 4))
+                return _windows(x, operation, -np.inf).max(axis=(3, 4))
             case ops.AveragePool():
                 return x.mean(axis=(1, 2), keepdims=True)
             case ops.Flatten():

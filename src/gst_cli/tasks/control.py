@@ -3,17 +3,17 @@
 import dataclasses
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 import mujoco
 import numpy as np
 
-from gst_cli.base.errors import InputError
-from gst_cli.base.files import import_from_current_folder
-from gst_cli.base.spaces import Picture, Spaces, is_image
-from gst_cli.tasks import atari, football, signals
+from gst_cli.base.errors import InputError, notify
+from gst_cli.base.spaces import MIN_IMAGE_SIDE, Member, Spaces, is_image
+from gst_cli.tasks import atari, dmc, doom, football, imports, procgen, signals, wrappers
 
 _NO_BOUND = 1e19  # tasks give the largest float where they mean none; from here on, a square overflows float32
 _FAR, _FAR_IF_STILL = 16, 2**16  # a smaller number gets no offset
@@ -36,16 +36,23 @@ def _mujoco_warning(message: str) -> None:
 
 
 def _reason(error: Exception, options: dict[str, Any]) -> str:
-    advice = "; check env.kwargs" if options.keys() - {"max_episode_steps"} else ""
+    suspects = {key if key == wrappers.KEY else "env.kwargs" for key in options if key != "max_episode_steps"}
+    advice = f"; check {' and '.join(sorted(suspects))}" if suspects else ""
     return " ".join(f"{type(error).__name__}: {error}{advice}".split())
 
 
 def _make(env_id: str, options: dict[str, Any]) -> gymnasium.Env:
     if ":" in env_id:
-        import_from_current_folder()
+        imports.make_findable(env_id.partition(":")[0])
     if mujoco.get_mju_user_warning() is None:  # MuJoCo's own handler leaves a log file in the current folder
         mujoco.set_mju_user_warning(_mujoco_warning)
     try:
+        if procgen.is_game(env_id):
+            return procgen.ProcGen(env_id, **options)
+        if doom.is_scenario(env_id):
+            return doom.Doom(env_id, **options)
+        if dmc.is_task(env_id):
+            return dmc.make(env_id, **options)
         if atari.is_game(env_id):
             return atari.Atari(env_id, **options)
         if football.is_scenario(env_id):
@@ -57,14 +64,34 @@ def _make(env_id: str, options: dict[str, Any]) -> gymnasium.Env:
         raise InputError(f"env.id={env_id} cannot be made: {_reason(error, options)}") from error
 
 
-def _pictures(space: gymnasium.Space, start: int = 0) -> Iterator[Picture]:
-    """Where `gymnasium.spaces.flatten` puts the images of a nested observation."""
+def _leaves(space: gymnasium.Space) -> Iterator[gymnasium.Space]:
+    """In the order of `gymnasium.spaces.flatten`."""
     if isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
         for member in space.spaces.values() if isinstance(space, gymnasium.spaces.Dict) else space.spaces:
-            if isinstance(member, gymnasium.spaces.Box) and is_image(member.shape, member.dtype):
-                yield Picture(start, member.shape)
-            yield from _pictures(member, start)
-            start += int(gymnasium.spaces.flatdim(member))
+            yield from _leaves(member)
+    else:
+        yield space
+
+
+def _encoded(space: gymnasium.Space, with_numbers: bool) -> tuple[Member, ...]:
+    """The members of a nested observation that has an image among them."""
+    members, start = [], 0
+    for leaf in () if isinstance(space, gymnasium.spaces.Box) else _leaves(space):
+        size = int(gymnasium.spaces.flatdim(leaf))
+        if isinstance(leaf, gymnasium.spaces.Box) and is_image(leaf.shape, leaf.dtype):
+            members.append(Member(start, leaf.shape))
+        elif with_numbers and size:
+            members.append(Member(start, (size,)))
+        start += size
+    return tuple(members) if any(member.is_image for member in members) else ()
+
+
+def _note_near_images(space: gymnasium.Space) -> None:
+    """Gymnasium's wrappers easily make these of an image."""
+    for leaf in _leaves(space):
+        shape = leaf.shape or ()
+        if sum(side >= MIN_IMAGE_SIDE for side in shape) >= 2 and not is_image(shape, leaf.dtype):
+            notify(f"a {leaf.dtype} observation of shape {shape} gets no convolutions; an image is uint8, with 3 axes")
 
 
 def _spaces(env_id: str, env: gymnasium.Env) -> Spaces:
@@ -76,15 +103,31 @@ def _spaces(env_id: str, env: gymnasium.Env) -> Spaces:
     images = is_image(shape, observations.dtype)
     if isinstance(actions, gymnasium.spaces.Discrete):
         return Spaces.of_choices(shape, int(actions.n), int(actions.start), images)
+    if isinstance(actions, gymnasium.spaces.MultiBinary):
+        return Spaces(shape, np.zeros(actions.shape, np.int64), np.ones(actions.shape, np.int64), images)
+    if isinstance(actions, gymnasium.spaces.MultiDiscrete):
+        first = actions.start.astype(np.int64)
+        return Spaces(shape, first, first + actions.nvec.astype(np.int64) - 1, images)
     if not isinstance(actions, gymnasium.spaces.Box) or not np.issubdtype(actions.low.dtype, np.floating):
-        raise InputError(f"{env_id} has the actions {actions}; wrap it to take a Discrete choice or a Box of floats")
+        kinds = "Discrete, MultiDiscrete, MultiBinary or a Box of floats"
+        raise InputError(f"{env_id} has the actions {actions}; wrap it, with env.wrappers, to take {kinds}")
     if not np.all(np.abs([actions.low, actions.high], dtype=float) < _NO_BOUND):
         raise InputError(f"training needs bounded actions, but {env_id} has {actions}; give the task finite bounds")
     return Spaces(shape, actions.low, actions.high, images)
 
 
+def require_trusted(env_id: str, options: dict[str, Any], source: Path | None, given: Container[str] = ()) -> None:
+    """Of a task that was read from `source`, before it is made. The keys in `given` are the user's own words."""
+    if ":" in env_id and "env.id" not in given:
+        imports.require_trusted([env_id.partition(":")[0]], source)
+    if wrappers.KEY not in given:
+        imports.require_trusted(wrappers.modules(options.get(wrappers.KEY, ())), source)
+
+
 def task_bytes(env_id: str) -> int:
     """Roughly the memory that one copy of a task takes, where that is known to be much."""
+    if doom.is_scenario(env_id):
+        return 25_000_000
     return 100_000_000 if football.is_scenario(env_id) else 2_000_000 * atari.is_game(env_id)
 
 
@@ -94,12 +137,12 @@ def try_out(task: "ControlTask") -> tuple[float, ...]:
     A large number of a wider type needs one if its changes would get fewer than half of a float32's 24 bits.
     """
     spaces, seen = task.spaces, []
-    action = spaces.to_bounds(np.array(0) if spaces.discrete else np.zeros(spaces.action_size, np.float32))
+    _note_near_images(task.env.observation_space)
     try:
         for seed in range(1 if spaces.images else _TRIED_EPISODES):
             seen.append(task.flat(task.env.reset(seed=seed)[0]).copy())
             for _ in range(_TRIED_STEPS):
-                observation, reward, terminated, truncated, _ = task.env.step(action)
+                observation, reward, terminated, truncated, _ = task.env.step(task.own_action(spaces.blank_actions()))
                 seen.append(task.flat(observation).copy())
                 np.asarray(reward, float).item()
                 if terminated or truncated:
@@ -120,15 +163,22 @@ def try_out(task: "ControlTask") -> tuple[float, ...]:
 class ControlTask:
     """Gives flat observations, as centred float32 or an image's bytes, and takes what `Spaces.to_bounds` does.
 
-    It never resets by itself.
+    It never resets by itself. `options` are the task's arguments and, under `wrappers.KEY`, its wrappers.
     """
 
     def __init__(
-        self, env_id: str, options: dict[str, Any], *, offset: np.ndarray | None = None, encode_images: bool = True
+        self,
+        env_id: str,
+        options: dict[str, Any],
+        *,
+        offset: np.ndarray | None = None,
+        encode_images: bool = True,
+        encode_numbers: bool = True,
     ) -> None:
         self.id, self.options = env_id, options
-        self.env = _make(env_id, options)
+        self.env = _make(env_id, {key: value for key, value in options.items() if key != wrappers.KEY})
         try:
+            self.env = wrappers.apply(self.env, options.get(wrappers.KEY, ()))
             spaces = _spaces(env_id, self.env)
             if offset is not None and len(offset) != spaces.observation_size:
                 raise InputError(f"{env_id} has {spaces.describe()}, but the run's had {len(offset)} numbers")
@@ -136,18 +186,19 @@ class ControlTask:
             self.env.close()
             raise
         self._observation_space = self.env.observation_space
-        pictures = tuple(_pictures(self._observation_space)) if encode_images else ()
-        self.spaces = dataclasses.replace(spaces, pictures=pictures, offset=offset)
+        encoded = _encoded(self._observation_space, encode_numbers) if encode_images else ()
+        self.spaces = dataclasses.replace(spaces, encoded=encoded, offset=offset)
 
     @property
     def time_limit(self) -> int | None:
-        return self.env.spec.max_episode_steps if self.env.spec else getattr(self.env, "max_episode_steps", None)
+        spec = self.env.spec
+        return spec.max_episode_steps if spec else getattr(self.env.unwrapped, "max_episode_steps", None)
 
     def reset(self, seed: int) -> np.ndarray:
         return self._for_network(self.env.reset(seed=seed)[0])
 
     def step(self, unit_action: np.ndarray) -> Outcome:
-        observation, reward, terminated, truncated, info = self.env.step(self.spaces.to_bounds(unit_action))
+        observation, reward, terminated, truncated, info = self.env.step(self.own_action(unit_action))
         score = np.asarray(reward, float).item()
         for_learner = float(info.get(signals.LEARNING_REWARD, score)), bool(info.get(signals.LIFE_LOST))
         return Outcome(self._for_network(observation), score, bool(terminated), bool(truncated), *for_learner)
@@ -158,6 +209,10 @@ class ControlTask:
 
     def close(self) -> None:
         self.env.close()
+
+    def own_action(self, unit_action: np.ndarray) -> np.ndarray:
+        action = self.spaces.to_bounds(unit_action)
+        return action.astype(self.env.action_space.dtype) if self.spaces.choices else action
 
     def flat(self, observation: Any) -> np.ndarray:
         """In the task's own type. Copy it to keep it, since some tasks reuse their array."""

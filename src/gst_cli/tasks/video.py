@@ -18,6 +18,7 @@ from PIL import Image
 from gst_cli.base import files
 from gst_cli.base.errors import InputError, RunError, require
 from gst_cli.base.files import home_path
+from gst_cli.tasks import dmc
 from gst_cli.tasks.control import ControlTask
 
 _MAX_FPS = 30
@@ -86,7 +87,7 @@ class Recorder:
         env, env_id = like.env.unwrapped, like.id
         if "rgb_array" not in env.metadata.get("render_modes", ()):
             raise InputError(f"{env_id} cannot be filmed: it has no rgb_array render mode")
-        if isinstance(env, MujocoEnv):
+        if isinstance(env, MujocoEnv) or dmc.is_task(env_id):
             _choose_opengl()
         elif type(env).__module__.startswith("gymnasium.envs"):
             os.environ.setdefault("SDL_VIDEODRIVER", "dummy")

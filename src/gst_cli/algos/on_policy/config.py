@@ -8,7 +8,7 @@ from pydantic import Field
 from gst_cli.algos.budget import Budget
 from gst_cli.algos.config import Context, ControlConfig
 from gst_cli.algos.on_policy import rollout
-from gst_cli.base.fields import NUMBER, Amount, Count, Positive, Share, Widths, section
+from gst_cli.base.fields import NUMBER, Amount, Count, Positive, Share, Widths, one_of, section
 from gst_cli.base.spaces import Spaces
 from gst_cli.nets import catalogue
 from gst_cli.nets.description import Description
@@ -22,6 +22,7 @@ class OnPolicyConfig(ControlConfig):
     is_stochastic = True
 
     hidden_sizes: Widths = (256, 256)
+    encoder: Annotated[str, one_of(*catalogue.ENCODERS)] = "nature"
     envs: Envs = 8
     rollout_steps: Count = 256
     gamma: Share = 0.99
@@ -50,9 +51,9 @@ class OnPolicyConfig(ControlConfig):
 
     def network(self, spaces: Spaces, outputs: int) -> Description:
         if spaces.images:
-            return catalogue.nature(spaces.observation_shape, self.hidden_sizes, outputs)
-        if spaces.pictures:
-            return catalogue.encoded(spaces.observation_size, spaces.pictures, self.hidden_sizes, outputs)
+            return catalogue.for_image(spaces.observation_shape, self.hidden_sizes, outputs, self.encoder)
+        if spaces.encoded:
+            return catalogue.encoded(spaces.observation_size, spaces.encoded, self.hidden_sizes, outputs, self.encoder)
         return catalogue.mlp(spaces.observation_size, self.hidden_sizes, outputs)
 
     def notices(self, context: Context) -> Iterator[str]:

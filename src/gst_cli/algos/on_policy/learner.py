@@ -90,7 +90,7 @@ class ActorCritic(ActorLearner):
         numbers = len(body.description.vector_columns) * config.normalize_observations
         normalizer = Normalizer(numbers) if numbers else None
         spread = None if spaces.discrete else Spread(spaces.action_size, config.initial_log_std)
-        self.actor = Actor(body, normalizer, "categorical" if spaces.discrete else "gaussian", spread)
+        self.actor = Actor(body, normalizer, "categorical" if spaces.discrete else "gaussian", spread, spaces.choices)
         trained = {"actor": body, "critic": self._networks.critic, **({"spread": spread} if spread else {})}
         plans = {"actor": context.actor_plan, "critic": context.critic_plan}
         self.trainees = {
@@ -108,13 +108,22 @@ class ActorCritic(ActorLearner):
         rollout.add(transition)
         if not rollout.is_full:
             return {}
+        # The statistics change last, so that the learner sees the observations as the workers did. But an encoder would
+        # magnify raw numbers, and the first policy is about the same whatever it sees.
+        is_early = not self.policy_updates and any(own.numbers for own in self.actor.body.description.encoders)
+        if is_early:
+            self._add_to_statistics()
         losses = self._learn(self.actor.normalize(rollout.observations))
-        if self.actor.normalizer is not None:  # only now, so that the learner saw the observations as the workers did
-            self._moments.add_batch(rollout.observations[:, self.actor.columns])
-            self._moments.write_to(self.actor.normalizer)
+        if not is_early:
+            self._add_to_statistics()
         rollout.clear()
         self.policy_updates += 1
         return dict(zip(self.loss_names, losses, strict=True))
+
+    def _add_to_statistics(self) -> None:
+        if self.actor.normalizer is not None:
+            self._moments.add_batch(self.rollout.observations[:, self.actor.columns])
+            self._moments.write_to(self.actor.normalizer)
 
     @abc.abstractmethod
     def _learn(self, observations: np.ndarray) -> list[float]:

@@ -159,14 +159,14 @@ static void gst_conv(const gst_matrix *m, const gst_window *g, const gst_policy_
 
 //- max_pool
 static void gst_max_pool(const float *in, int32_t channels, int32_t height, int32_t width, int32_t kernel,
-                         int32_t stride, float *out)
+                         int32_t stride, int32_t padding, float *out)
 {
-    for (int32_t top = 0; top + kernel <= height; top += stride)
-        for (int32_t left = 0; left + kernel <= width; left += stride)
+    for (int32_t top = -padding; top + kernel <= height + padding; top += stride)
+        for (int32_t left = -padding; left + kernel <= width + padding; left += stride)
             for (int32_t c = 0; c < channels; ++c) {
-                float best = in[(top * width + left) * channels + c];
-                for (int32_t row = top; row < top + kernel; ++row)
-                    for (int32_t column = left; column < left + kernel; ++column) {
+                float best = in[((top < 0 ? 0 : top) * width + (left < 0 ? 0 : left)) * channels + c];
+                for (int32_t row = top < 0 ? 0 : top; row < top + kernel && row < height; ++row)
+                    for (int32_t column = left < 0 ? 0 : left; column < left + kernel && column < width; ++column) {
                         const float x = in[(row * width + column) * channels + c];
                         best = x > best ? x : best;
                     }

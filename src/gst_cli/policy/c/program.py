@@ -103,25 +103,31 @@ class Program:
         policy, start = self.policy, 0
         features = self._take(policy.architecture.trunk[0].inputs[0])
         for columns, statistics, encoder, image_shape in policy.architecture.segments:
-            target, name = _Buffer(features.start + start, 0).at(), f"observation_{columns.start}"
+            count, value = columns.stop - columns.start, "" if image_shape else self._number(columns, statistics)
             if encoder:
-                encoded = self._run(encoder.inner, _Picture(columns.start, image_shape, Pixels()))
+                part = _Picture(columns.start, image_shape, Pixels()) if image_shape else self._take(count)
+                if isinstance(part, _Buffer):
+                    self.body.append(_each(count, f"{part.at()} = {value};"))
+                encoded = self._run(encoder.inner, part)
                 count, value = list(encoder.inner)[-1].outputs[0], encoded.at()
                 self._free(encoded)
-            else:
-                count, value = columns.stop - columns.start, f"observation[{columns.start} + i]"
-                if policy.spaces.offset is not None:
-                    value = f"(float)({value} - {self._constant(f'{name}_offset', policy.spaces.offset[columns])}[i])"
-                if policy.architecture.normalized:
-                    mean, scale = (
-                        self._floats(f"{name}_{part}", policy.weights[f"normalizer.{part}"][statistics])
-                        for part in ("mean", "scale")
-                    )
-                    value = f"gst_clip(({value} - {mean}[i]) * {scale}[i], {literal(-CLIP)}, {literal(CLIP)})"
-                    self.parts.add("clip")
-            self.body.append(_each(count, f"{target} = {value};"))
+            self.body.append(_each(count, f"{_Buffer(features.start + start, 0).at()} = {value};"))
             start += count
         return features
+
+    def _number(self, columns: slice, statistics: slice) -> str:
+        """The i-th of these columns of the observation, as the network takes it."""
+        policy, name, value = self.policy, f"observation_{columns.start}", f"observation[{columns.start} + i]"
+        if policy.spaces.offset is not None:
+            value = f"(float)({value} - {self._constant(f'{name}_offset', policy.spaces.offset[columns])}[i])"
+        if not policy.architecture.normalized:
+            return value
+        mean, scale = (
+            self._floats(f"{name}_{part}", policy.weights[f"normalizer.{part}"][statistics])
+            for part in ("mean", "scale")
+        )
+        self.parts.add("clip")
+        return f"gst_clip(({value} - {mean}[i]) * {scale}[i], {literal(-CLIP)}, {literal(CLIP)})"
 
     def _run(self, places: Iterable[Place], x: _Buffer | _Picture) -> _Buffer:
         left = list(places)
@@ -240,7 +246,7 @@ class Program:
                     _each(count, f"{x.at()} *= {own} * {gain}[i];"),
                 ]
             case ops.Residual():
-                return self._residual(place, x)
+                return self._residual(place, x, relu=len(place.inputs) == 3 and not operation.preactivated)
             case ops.MaxPool() | ops.AveragePool():
                 return self._pool(place, x)
             case ops.Flatten() | ops.Dropout():
@@ -252,7 +258,8 @@ class Program:
     def _pool(self, place: Place, x: _Buffer) -> _Buffer:
         y, (channels, height, width) = self._take(math.prod(place.outputs)), place.inputs
         if isinstance(pool := place.operation, ops.MaxPool):
-            self.body.append(f"gst_max_pool({x}, {channels}, {height}, {width}, {pool.kernel}, {pool.stride}, {y});")
+            window = f"{pool.kernel}, {pool.stride}, {pool.padding}"
+            self.body.append(f"gst_max_pool({x}, {channels}, {height}, {width}, {window}, {y});")
             self.parts.add("max_pool")
         else:
             add = f"{y.at()} += {x.at(f'p * {channels} + i')} * {literal(1 / (height * width))};"
@@ -260,7 +267,7 @@ class Program:
         self._free(x)
         return y
 
-    def _residual(self, place: Place, x: _Buffer) -> _Buffer:
+    def _residual(self, place: Place, x: _Buffer, relu: bool) -> _Buffer:
         self._held = x
         y = self._changeable(self._run(place.inner, x))
         self._held = None
@@ -270,7 +277,7 @@ class Program:
             (channels, _, width), (widened, rows, columns) = place.inputs, place.outputs
             source = x.at(f"(p / {columns} * {width} + p % {columns}) * {2 * channels} + i")
             self.body.append(_each(rows * columns, _each(channels, f"{y.at(f'p * {widened} + i')} += {source};"), "p"))
-        self._by_channel(place, y, relu=len(place.inputs) == 3)
+        self._by_channel(place, y, relu)
         self._free(x)
         return y
 
@@ -278,13 +285,17 @@ class Program:
         """From the outputs to `action`."""
         spaces, outputs = self.policy.spaces, self.outputs
         if spaces.discrete:
-            if max(-int(spaces.low), int(spaces.high)) > _WHOLE_FLOATS:
-                raise InputError(f"C gives a choice as a float, which cannot hold all of {spaces.low} to {spaces.high}")
-            return [
-                "int32_t best = 0;",
-                _each(spaces.action_size, f"if ({outputs.at()} > {outputs.at('best')}) best = i;"),
-                f"action[0] = (float)(best + {spaces.low});",
-            ]
+            if max(-(least := int(spaces.low.min())), most := int(spaces.high.max())) > _WHOLE_FLOATS:
+                raise InputError(f"C gives a choice as a float, which cannot hold all of {least} to {most}")
+            lines, logits = ["int32_t best;"], _Buffer(outputs.start, 0)
+            for number, count in enumerate(spaces.choices or [spaces.action_size]):
+                logits = _Buffer(logits.start + logits.size, count)
+                lines += [
+                    "best = 0;",
+                    _each(count, f"if ({logits.at()} > {logits.at('best')}) best = i;"),
+                    f"action[{number}] = (float)(best + {spaces.low.flat[number]});",
+                ]
+            return lines
         low, high = (f"{self._floats(name, bound)}[i]" for name, bound in (("low", spaces.low), ("high", spaces.high)))
         unit = outputs.at() if self.policy.head == "gaussian" else f"gst_tanh({outputs.at()})"
         self.parts |= {"clip"} if self.policy.head == "gaussian" else {"clip", "tanh"}

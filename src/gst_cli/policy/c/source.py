@@ -147,7 +147,8 @@ def header(program: Program) -> bytes:
     policy, needs = program.policy, footprint(program)
     spaces, (act, give_outputs) = policy.spaces, _prototypes(program)
     choice = f"a choice from {spaces.low} to {spaces.high}"
-    actions = choice if spaces.discrete else f"of shape {list(spaces.low.shape)}, within the task's bounds"
+    bounded = f"{'choices ' * spaces.discrete}of shape {list(spaces.low.shape)}, within the task's bounds"
+    actions = choice if spaces.discrete and not spaces.choices else bounded
     shape = f"of shape {list(spaces.observation_shape)}, row by row, as the task gives it"
     macros = [
         ("OBSERVATION_SIZE", spaces.observation_size, shape),
