@@ -12,7 +12,11 @@ import gymnasium
 import pytest
 import torch
 
+from gst_cli.base.signals import StopRequest
+from gst_cli.cli import report
 from gst_cli.compress import GST
+from gst_cli.config import checks, compose, loader
+from gst_cli.training import run as training
 from harness import TESTS, gst_run, outcome, resume, rows, summary
 
 
@@ -24,7 +28,27 @@ def sections(name):
 SECTIONS = sections("docs/extending.md")
 
 
-def follow(title, folder, *shorter, page=SECTIONS):
+def as_a_process(words, folder):
+    result = gst_run(*words, cwd=folder)
+    assert result.returncode == 0, result.stderr
+
+
+def in_this_process(words, _):
+    """A sweep or a report. The real sweep would start Python for each job, which takes longer than these jobs do."""
+    args = loader.argument_parser().parse_intermixed_args(words)
+    if not args.multirun:
+        assert args.overrides[0] == "command=report"
+        report.main(args.overrides[1:])
+        return
+    composer = compose.Composer(user_dir=args.config_dir)
+    parsed = composer.with_algorithm(composer.tidy(args.overrides))
+    composed = composer.compose([override.input_line for override in parsed], sweep=True)
+    for name, config in composer.jobs(parsed, composed).items():
+        (directory := compose.output_dir(composed, sweep=True) / name).mkdir(parents=True)
+        training.train(checks.check_feasible(config), directory, StopRequest())
+
+
+def follow(title, folder, *shorter, page=SECTIONS, command=as_a_process):
     """Save each block whose lead-in names a file, run each command with `shorter` added, and run the other Python."""
     names = {}
     for lead, language, code in re.findall(r"(.*?)```(\w+)\n(.*?)```", page[title], re.DOTALL):
@@ -34,8 +58,7 @@ def follow(title, folder, *shorter, page=SECTIONS):
         elif language == "sh":
             program, *words = shlex.split(code)
             assert program == "gst-run"
-            result = gst_run(*words, *shorter, cwd=folder)
-            assert result.returncode == 0, result.stderr
+            command([*words, *shorter], folder)
         else:
             exec(code, names)
     return names
@@ -99,14 +122,14 @@ def test_guide_goes_from_a_task_to_a_table_with_intervals(folder, capsys):
     page = sections("docs/own-task.md")
     shorter = {"The runs": ("steps=64", "algo.rollout_steps=4", "eval.episodes=2", "algo.hidden_sizes=[16]")}
     for title in page:
-        names = follow(title, folder, *shorter.get(title, ()), page=page)
+        names = follow(title, folder, *shorter.get(title, ()), page=page, command=in_this_process)
     with (folder / "outputs/sorting/report/table.csv").open(newline="") as file:
         dense, tied = csv.DictReader(file)
     assert [(row["group"], row["seeds"]) for row in (dense, tied)] == [("dense", "3"), ("gst", "3")]
     assert float(tied["difference_low"]) < float(tied["difference"]) < float(tied["difference_high"])
     assert float(tied["compression_avg"]) > 0.6
     assert names["policy"].origin.env_options["env.wrappers"] == [{"sorting.ShakyScale": {"grams": 10}}]
-    assert re.fullmatch(r"lane [012], (heavy|light)\n", capsys.readouterr().out)
+    assert re.fullmatch(r"lane [012], (heavy|light)", capsys.readouterr().out.splitlines()[-1])
 
 
 def test_tables_name_every_argument_and_member():

@@ -1,5 +1,5 @@
 # @package _global_
-# As in Cobbe et al. (2020), but for a quarter of their environments and minibatch, which would need 10 GB.
+# As in Cobbe et al. (2020), but for a quarter of their environments and minibatch, to save memory.
 defaults:
   - procgen_a2c
   - _self_

@@ -109,7 +109,8 @@ def test_images_within_a_nested_observation_get_encoders_and_its_numbers_a_norma
         seen = task.reset(seed=seed)[0]
         hint = (torch.tensor(seen["hint"]) - stored["normalizer.mean"]) * stored["normalizer.scale"]
         blank, lamps = torch.tensor(seen["blank"]) / 255, torch.tensor(seen["lamps"]).movedim(-1, 0) / 255
-        logits = linear("4", linear("2", torch.cat((features("1", blank), hint, features("0", lamps)))).relu())
+        encoded = features("2", blank), linear("1.0", hint).relu(), features("0", lamps)
+        logits = linear("5", linear("3", torch.cat(encoded)).relu())
         assert policy(gymnasium.spaces.flatten(task.observation_space, seen)) == logits.argmax()
         assert task.lit in (logits.argmax(), 2)  # it has learnt to read the image
 

@@ -22,10 +22,10 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
     raise ValueError("it must hold only numbers, text, lists and mappings with text keys, as JSON does")
 
 
-def _wrappers(entries: object) -> tuple[wrappers.Entry, ...]:
-    spelt = wrappers.spelt(entries)
+def _wrappers(entries: object) -> tuple[wrappers.Entry, ...] | None:
+    spelt = () if entries is None else wrappers.spelt(entries)
     _plain({"entries": list(spelt)})
-    return spelt
+    return spelt or None
 
 
 @dataclass(frozen=True, config=ConfigDict(extra="forbid"))  # a task's arguments may be infinite
@@ -33,7 +33,7 @@ class EnvConfig:
     id: str
     max_episode_steps: Count | None = None
     kwargs: Annotated[dict[str, Any], AfterValidator(_plain)] = dataclasses.field(default_factory=dict)
-    wrappers: Annotated[tuple[Any, ...], PlainValidator(_wrappers)] = ()
+    wrappers: Annotated[tuple[Any, ...] | None, PlainValidator(_wrappers)] = None
     data_dir: Annotated[Annotated[str, AfterValidator(absolute)] | None, Effect.NONE] = None
     fingerprint: str | None = None  # of the images; a run records it
     encode_images: bool = True

@@ -79,7 +79,7 @@ def encoded(
     for_images = *ENCODERS[encoder](), Flatten(), Linear(_IMAGE_FEATURES, gain=_RELU_GAIN), ReLU()
     for_numbers = Linear(_NUMBER_FEATURES, gain=_RELU_GAIN), ReLU()
     encoders = (
-        Encode(own.start, own.shape, for_images) if own.is_image else Encode(own.start, (), for_numbers, *own.shape)
+        Encode(own.start, own.shape, for_images) if own.is_image else Encode(own.start, (), for_numbers, own.shape[0])
         for own in reversed(members)
     )
     return Description((inputs,), (*encoders, *_classifier(hidden, outputs)[1:]))

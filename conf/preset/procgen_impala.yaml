@@ -1,0 +1,3 @@
+# @package _global_
+defaults:
+  - procgen_a2c

@@ -1,0 +1,3 @@
+# @package _global_
+defaults:
+  - vizdoom_a2c
