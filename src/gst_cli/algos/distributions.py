@@ -1,11 +1,12 @@
 """A batch of action distributions, with the gradients that a policy's loss needs from them."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from gst_cli.algos.squashed import Draw
-from gst_cli.policy.architecture import Player
+from gst_cli.policy.architecture import Player, by_choice
 
 _HALF_LOG_TAU = math.log(math.tau) / 2
 
@@ -31,6 +32,24 @@ class Categorical:
         return float(entropies.sum()) / len(actions), gradient, None
 
 
+class MultiCategorical:
+    """Independent choices, whose logits lie side by side. Actions are [batch, choices]."""
+
+    def __init__(self, logits: np.ndarray, choices: Sequence[int]) -> None:
+        self._parts = [Categorical(own) for own in by_choice(logits, choices)]
+
+    def sample(self, generator: np.random.Generator) -> np.ndarray:
+        return np.stack([part.sample(generator) for part in self._parts], axis=1)
+
+    def log_prob(self, actions: np.ndarray) -> np.ndarray:
+        return np.sum([part.log_prob(own) for part, own in zip(self._parts, actions.T, strict=True)], axis=0)
+
+    def pull_back(self, actions: np.ndarray, weights: np.ndarray, bonus: float) -> tuple[float, np.ndarray, None]:
+        each = [part.pull_back(own, weights, bonus) for part, own in zip(self._parts, actions.T, strict=True)]
+        entropies, gradients, _ = zip(*each, strict=True)
+        return sum(entropies), np.hstack(gradients), None
+
+
 class Gaussian:
     """A sample is clipped only on its way to the task, so its probability is that of the unclipped one."""
 
@@ -52,10 +71,12 @@ class Gaussian:
         return self._log_scale + len(self._std) / 2, weighted / self._std, by_log_std
 
 
-Distribution = Categorical | Gaussian
+Distribution = Categorical | MultiCategorical | Gaussian
 
 
 def distribution(actor: Player, outputs: np.ndarray) -> Distribution:
+    if actor.choices:
+        return MultiCategorical(outputs, actor.choices)
     return Categorical(outputs) if (log_std := actor.log_std) is None else Gaussian(outputs, log_std)
 
 
