@@ -30,8 +30,9 @@ hydra:
         gst-run -m gst.block=2,4 seed=0,1,2          sweep [hydra/launcher=joblib]
         gst-run -m experiment=NAME                   a paper's table [budget=smoke|desk|paper dry_run=true]
         gst-run resume=RUN_DIR [steps=N]             continue a run
-        gst-run command=eval path=RUN_DIR_OR_POLICY  score a policy [eval.episodes=N seed=N eval.video=true]
-        gst-run command=report path=DIR              tables and plots over the runs below DIR
+        gst-run env=hopper init=RUN_DIR_OR_POLICY    start from trained weights
+        gst-run command=eval path=RUN_DIR_OR_POLICY  score a policy [eval.episodes=N env.kwargs.KEY=V eval.video=true]
+        gst-run command=report path=DIR              tables and plots over the runs below DIR [score=last5|auc]
         gst-run command=export path=RUN_DIR          write ONNX and plain safetensors, or C [format=c dtype=int8]
         gst-run command=inspect path=RUN_DIR         what each layer holds and costs [format=json plot=FILE.png]
         gst-run command=publish path=DIR store=URL   add a Hugging Face folder to a store [dtype=keep anchor=true]

@@ -21,7 +21,8 @@ from gst_cli.base.signals import StopRequest
 from gst_cli.config import checks, compose, loader, overrides
 from gst_cli.papers import catalogue
 from gst_cli.runs import folder, resuming
-from gst_cli.sweep.plan import Launch, Sweep
+from gst_cli.sweep import trial
+from gst_cli.sweep.plan import Launch, Sweep, with_source
 
 _COMMANDS = {"eval": "evaluate", **{name: name for name in ("export", "inspect", "report", "publish", "pull")}}
 
@@ -57,6 +58,15 @@ def _refuse(message: str) -> NoReturn:
     raise InputError(f"{message}; gst-run --help lists what works")
 
 
+def _sweep(sweep: Sweep, launch: Launch) -> None:
+    """A search for a front has no best trial to name, so it ends with a report, even if some trials failed."""
+    try:
+        sweep.run(launch)
+    finally:
+        if sweep.has_front:
+            importlib.import_module("gst_cli.cli.report").main([f"path={sweep.directory}"])
+
+
 def _train(args: argparse.Namespace, launch: Launch) -> None:
     """Check every job and claim the output folder before Hydra is let in."""
     composer = compose.Composer(args.config_name or "config", args.config_dir)
@@ -72,10 +82,12 @@ def _train(args: argparse.Namespace, launch: Launch) -> None:
     if args.cfg or args.info:
         launch(_run, words)
     elif sweep or composed.hydra.mode == RunMode.MULTIRUN:
-        Sweep(composer, parsed, composed).run(launch)
+        _sweep(Sweep(composer, parsed, composed), launch)
     else:
         config, directory = compose.to_config(composed), compose.output_dir(composed, sweep=False)
-        folder.claim(directory, checks.check_feasible(config))
+        trial.require_one_seed(config)
+        config = checks.check_feasible(config)
+        folder.claim(directory, with_source(config))
         # The name may hold the time, so Hydra is given the very folder that was claimed.
         launch(_run, [*words, str(overrides.parse(f"hydra.run.dir={directory}").input_line)])
 

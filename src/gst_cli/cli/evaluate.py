@@ -15,16 +15,18 @@ from gst_cli.base import bucket, machine
 from gst_cli.base.errors import InputError
 from gst_cli.base.fields import Count, Whole
 from gst_cli.base.spaces import Spaces
-from gst_cli.config import checks, options
+from gst_cli.config import checks, keys, options, overrides
+from gst_cli.config.env import EnvConfig
 from gst_cli.policy import exported
 from gst_cli.policy.architecture import Player
 from gst_cli.policy.runtime import Origin, Policy
 from gst_cli.tasks import video
-from gst_cli.tasks.control import ControlTask
+from gst_cli.tasks.control import ControlTask, try_out
 from gst_cli.tasks.images.data import ImageData
 from gst_cli.training.scoring import Scores, accuracy, play
 
 TRIAL_KEYS = ("seed", "eval.episodes", "eval.sample", "env.id", "env.data_dir")
+_KWARGS, _TIME_LIMIT = "env.kwargs", "env.max_episode_steps"
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,24 @@ def trial_for(policy: Policy | exported.Exported, given: Mapping[str, Any]) -> O
     return dataclasses.replace(origin, env_id=env_id, env_options=env_options, **asked)  # type: ignore[arg-type]
 
 
+def _with_arguments(trial: Origin, given: Mapping[str, Any], spaces: Spaces) -> Origin:
+    """The task's arguments that are given, over those that it had."""
+    named = {
+        key: value for key, value in given.items() if key in (_KWARGS, _TIME_LIMIT) or key.startswith(f"{_KWARGS}.")
+    }
+    if not named:
+        return trial
+    if trial.classes:
+        raise InputError(f"a classifier takes no {next(iter(named))}; name other images with env.data_dir")
+    had = dict(trial.env_options)
+    env = {"id": trial.env_id, "max_episode_steps": had.pop("max_episode_steps", None), "kwargs": had}
+    values = keys.updated({"env": env}, keys.flatten(named))["env"]
+    trial = dataclasses.replace(trial, env_options=checks.validate(EnvConfig, values, "env").options)
+    with task_for(trial, spaces) as task:
+        try_out(task)
+    return trial
+
+
 def task_for(trial: Origin, spaces: Spaces) -> contextlib.closing[ControlTask]:
     task = ControlTask(trial.env_id, trial.env_options, offset=spaces.offset)
     if (needs := task.spaces.describe()) != (has := spaces.describe()):
@@ -93,25 +113,28 @@ def _film(player: Player, trial: Origin, spaces: Spaces, destination: video.Dest
 
 
 def main(words: Sequence[str]) -> None:
-    given = options.read(words, "command=eval", ("path", *TRIAL_KEYS, "eval.video"))
+    arguments = [key for word in words if (key := overrides.parse(word).key_or_group).startswith(f"{_KWARGS}.")]
+    given = options.read(words, "command=eval", ("path", *TRIAL_KEYS, "eval.video", _KWARGS, _TIME_LIMIT, *arguments))
     url = given["path"] if bucket.is_url(str(given.get("path"))) else None
     path = Path() if url else options.existing_path(given, "path", "command=eval")
     film = video.destination(given.get("eval.video", "false"), path if path.is_dir() else path.parent)
     kind = exported.BY_SUFFIX.get(path.suffix.lower()) if path.is_file() else None
     policy = kind(path) if kind else load_policy(url or path)
-    trial = trial_for(policy, given)
+    trial = _with_arguments(trial_for(policy, given), given, policy.spaces)
     if isinstance(policy, Policy):
         machine.use_threads(1)
     player: Player = policy.actor if isinstance(policy, Policy) else policy  # the run's own bits need its own kernels
     filmed = _film(player, trial, policy.spaces, film) if film else None
     scores = score(player, trial, policy.spaces)
     result = {
-        "mean_return": statistics.fmean(scores.returns),
+        "mean_return": scores.mean,
         "std_return": statistics.pstdev(scores.returns),
         "returns": scores.returns,
+        "success_rate": scores.success_rate,
         "episodes_cut": scores.cut,
         "cut_at_steps": scores.cut_at,
         "env_id": trial.env_id,
+        "env_options": trial.env_options,
         "seed": trial.seed,
         "trained_steps": trial.step,
         "video": filmed and str(filmed),

@@ -17,7 +17,7 @@ from gst_cli.base.bucket import Bucket
 from gst_cli.base.errors import InputError, require
 from gst_cli.config import keys
 from gst_cli.config.gst import NetworkConfig
-from gst_cli.config.schema import Config
+from gst_cli.config.schema import Config, FinetuneConfig
 from gst_cli.kernels import structures
 from gst_cli.tasks import arithmetic, atari, control
 from gst_cli.tasks.images import data as images
@@ -128,6 +128,8 @@ def check_feasible(config: Config) -> Config:
         if importlib.util.find_spec("ray") is None:  # importing it would be slow
             require("ray", "runtime=ray")
         cluster.require_reachable(config.ray.address)
+    if config.log.wandb and importlib.util.find_spec("wandb") is None:
+        require("wandb", "log.wandb=true")
     if config.sync.store:
         Bucket(config.sync.store).require_reachable()
     if config.device != "cpu":
@@ -163,6 +165,8 @@ def notices(config: Config) -> Iterator[str]:
     if gst.prunes and config.warmup_steps < config.steps < start + 2 * gst.prune.every_steps:
         checks = f"gst.prune.start_step={start} with gst.prune.every_steps={gst.prune.every_steps}"
         yield f"{checks} leaves little or no pruning within steps={config.steps}"
+    if not config.init and config.finetune != FinetuneConfig():
+        yield "without init= the run starts from new weights, so it ignores finetune"
     if config.ray.address and config.runtime != "ray":
         yield f"runtime={config.runtime} ignores ray.address"
     if config.env.data_dir and config.algo.task_kind != "images":

@@ -78,6 +78,8 @@ def updated(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     result = dict(values)
     for key, value in changes.items():
         name, _, rest = key.partition(".")
+        if rest and not isinstance(result.get(name, {}), Mapping):
+            raise InputError(f"{name} is {result[name]}, which has no key {rest}; give all of {name} anew")
         result[name] = updated(result.get(name, {}), {rest: value}) if rest else value
     return result
 

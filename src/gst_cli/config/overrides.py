@@ -6,6 +6,7 @@ from hydra.errors import HydraException
 
 from gst_cli.base import bucket
 from gst_cli.base.errors import InputError
+from gst_cli.base.files import home_path
 
 _PATH_KEYS = (
     *("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "resume", "path", "eval.video", "env.data_dir"),
@@ -19,6 +20,14 @@ def _quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def _sources(value: str) -> str:
+    """Commas part a sweep's paths, unless they are in the name of one that exists."""
+    names = [value] if home_path(value).exists() else value.split(",")
+    if not all(names):
+        raise InputError("init needs a path")
+    return ",".join(name if name == "null" else _quoted(name) for name in names)
+
+
 def parse(word: str) -> Override:
     """A path needs no quoting for Hydra's grammar: the shell's is enough."""
     key, equals, value = word.partition("=")
@@ -30,6 +39,8 @@ def parse(word: str) -> Override:
         if not value:
             raise InputError(f"{key} needs a path")
         word = f"{key}={_quoted(value)}"
+    if key.lstrip("+") == "init" and equals and not value.startswith(("'", '"', "choice(", "null,'")):
+        word = f"{key}={_sources(value)}"
     try:
         parsed = OverridesParser.create().parse_overrides([word])[0]
     except HydraException as error:

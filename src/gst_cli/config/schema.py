@@ -18,6 +18,7 @@ from gst_cli.base.fields import (
     Share,
     UsedIf,
     Whole,
+    absolute,
     lower,
     one_of,
     section,
@@ -90,6 +91,23 @@ class EvalConfig:
 @section
 class LogConfig:
     every_steps: Annotated[int, Field(ge=1, le=1000), NUMBER] = 1000
+    wandb: bool = False
+
+
+@section
+class FinetuneConfig:
+    """Of a run that has an `init`."""
+
+    ease_steps: Whole | None = None
+    imitation_updates: Whole = 2000
+    examples: Count = 20_000
+    fingerprint: Annotated[str | None, Effect.RECORDED] = None  # of the weights
+    lineage: Annotated[str | None, Effect.RECORDED] = None  # of their run's settings, but for its seed
+
+
+@section
+class TuneConfig:
+    seeds: Annotated[int, Field(ge=1, le=1000), NUMBER] = 1
 
 
 @section
@@ -112,14 +130,17 @@ class Config:
     fast_path: Annotated[bool, Effect.MEANS] = True
     runtime: Annotated[str, one_of("local", "ray"), Effect.MEANS] = "local"
     workers: Annotated[int, Field(ge=1, le=4096), NUMBER] = 1
+    init: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
     env: EnvConfig
     algo: Annotated[AlgoConfig, PlainValidator(_algorithm)]
     gst: GSTConfig = GSTConfig()
     sync: SyncConfig = SyncConfig()
+    finetune: FinetuneConfig = FinetuneConfig()
     eval: EvalConfig = EvalConfig()
     log: Annotated[LogConfig, Effect.NONE] = LogConfig()
     checkpoint: Annotated[CheckpointConfig, Effect.NONE] = CheckpointConfig()
     ray: Annotated[RayConfig, Effect.NONE] = RayConfig()
+    tune: Annotated[TuneConfig, Effect.NONE] = TuneConfig()
 
     @property
     def context(self) -> Context:

@@ -34,8 +34,9 @@ def read(path: Path, last_step: float = math.nan) -> dict[str, Curve]:
     steps = columns.pop("step")
     if not (np.all(abs(steps) < LARGEST) and np.all(np.diff(steps) >= 0)):
         raise DamagedFileError(path, "its steps are missing or out of order; sort it by step")
+    kept = dict.fromkeys(columns, _KEPT_POINTS) | {EVALUATION: len(steps)}  # a score may be made of those
     return {
-        name: Curve(_thinned(steps[known], _KEPT_POINTS), _thinned(column[known], _KEPT_POINTS))
+        name: Curve(_thinned(steps[known], kept[name]), _thinned(column[known], kept[name]))
         for name, column in columns.items()
         if (known := (abs(column) < LARGEST) & ~(steps > last_step)).any()
     }

@@ -31,7 +31,7 @@ class Group:
 
     @property
     def seeds_started(self) -> int:
-        return len({run.seed for run in (*self.runs, *self.left_out)})
+        return len({run.draw for run in (*self.runs, *self.left_out)})
 
     def figures(self, name: str) -> Array:
         """[seeds]"""
@@ -40,10 +40,10 @@ class Group:
 
 def mark_repeats(runs: Sequence[Run]) -> list[Run]:
     """A seed that ran twice is no more evidence than once."""
-    firsts: dict[tuple[Identity, int | None], Run] = {}
+    firsts: dict[tuple[Identity, object], Run] = {}
     marked = []
     for run in runs:
-        first = firsts.setdefault((identity.identity(run.settings), run.seed), run) if run.status == FINISHED else run
+        first = firsts.setdefault((identity.identity(run.settings), run.draw), run) if run.status == FINISHED else run
         note = f"it has the seed and, in effect, the settings of {first.name}, which counts once"
         marked.append(run if first is run else replace(run, status="repeat", note=note))
     return marked

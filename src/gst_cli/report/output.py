@@ -19,11 +19,16 @@ def tally(report: Report) -> str:
     return f"Runs: {len(report.runs):,} found, {counted:,} counted, {len(report.runs) - counted:,} left out."
 
 
-def _rule(margin: float) -> str:
+def uneven(task: str) -> str:
+    return f"the runs of {task} were evaluated at different steps, so their scores are not quite alike"
+
+
+def _rule(report: Report) -> str:
     return (
         f"Brackets hold {CONFIDENCE:.0%} intervals over seeds: percentile bootstraps for the mean and the "
-        "interquartile mean (IQM) of the final return, which are too narrow with only a few seeds, and Welch's t "
-        f"interval for the difference from dense. The margin is {100 * margin:g}% of the size of the dense mean. "
+        f"interquartile mean (IQM) of the {report.score.label('return')}, which are too narrow with only a few seeds, "
+        "and Welch's t interval for the difference from dense. "
+        f"The margin is {100 * report.margin:g}% of the size of the dense mean. "
         'The verdict is "no drop" if the interval of the difference rules out a loss beyond the margin, and "drop" '
         f'if it holds only such losses. Otherwise, and with fewer than {MIN_SEEDS} seeds on either side, it is "too '
         'few seeds to tell". Average CR, traffic and wall time are means over seeds.'
@@ -33,11 +38,15 @@ def _rule(margin: float) -> str:
 def _paragraphs(report: Report) -> Iterator[str]:
     yield from ("# Report", tally(report))
     if report.results:
-        yield from (formats.markdown(tables.readable(report)), _rule(report.margin), "## Plots")
+        yield from (formats.markdown(tables.readable(report)), _rule(report))
+        yield from (formats.markdown_text(f"Note: {uneven(task)}.") for task in report.unevenly_scored)
+        yield "## Plots"
         yield f"Lines and points are means over seeds. Bands and bars are {CONFIDENCE:.0%} bootstrap intervals."
+        yield "In the last plot a grey staircase joins the front: the groups that none beats in both return and CR."
         if len(report.tasks) > plots.MAX_PANELS:
             yield f"Only the first {plots.MAX_PANELS} of the {len(report.tasks)} tasks are drawn."
         for name, (caption, _) in plots.PLOTS.items():
+            caption = caption.replace("Final return", report.score.label("return").capitalize())
             yield from (f"![{caption}]({name}.png)", f"{caption} ([PDF]({name}.pdf)).")
     for title, counted in (("Left out", False), ("Counted, but missing from the curves", True)):
         noted = [(run.name, run.status, run.note) for run in report.runs if run.note]
@@ -47,7 +56,7 @@ def _paragraphs(report: Report) -> Iterator[str]:
 
 def contents(report: Report) -> dict[str, bytes]:
     """By file name."""
-    heading = f"% Needs \\usepackage{{booktabs}}.\n% {_rule(report.margin)}\n"
+    heading = f"% Needs \\usepackage{{booktabs}}.\n% {_rule(report)}\n"
     texts = {
         "report.md": "\n\n".join(_paragraphs(report)) + "\n",
         "table.tex": heading + formats.latex(tables.readable(report)),

@@ -98,7 +98,9 @@ def _trade_off(axes: Axes, results: Sequence[Result], named: Looks) -> None:
         axes.plot(bar(x), (y.value, y.value), (x.value, x.value), bar(y), color=look.colour, linewidth=0.8)
         if result.group.is_dense:
             axes.axhline(y.value, color=look.colour, linestyle=":", linewidth=0.7)
-    axes.set(xlabel="average compression ratio", ylabel=f"final {_score(results)}", xlim=(-0.04, 1.0))
+    if len(front := sorted((own.compression_avg.value, own.mean.value) for own in results if own.is_on_front)) > 1:
+        axes.plot(*zip(*front, strict=True), drawstyle="steps-pre", color="0.45", linewidth=0.9, zorder=2, gid="front")
+    axes.set(xlabel="average compression ratio", ylabel=results[0].score.label(_score(results)), xlim=(-0.04, 1.0))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 

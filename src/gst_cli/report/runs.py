@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,12 +13,16 @@ from gst_cli.base.errors import InputError
 from gst_cli.base.files import DamagedFileError
 from gst_cli.report import curves
 from gst_cli.report.curves import Curve
+from gst_cli.report.scores import LAST, Score
 from gst_cli.runs import folder, identity, settings
 from gst_cli.runs.checkpoint import documents
 from gst_cli.runs.identity import Settings
 
 FINISHED = "finished"
-FIGURES = ("final_return", "compression_avg", "compression_final", "sync_bytes", "wall_seconds", "stored_values_avg")
+FIGURES = (
+    *("final_return", "compression_avg", "compression_final", "sync_bytes", "wall_seconds", "stored_values_avg"),
+    *("score", "final_success_rate"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +34,20 @@ class Run:
     settings: Settings = field(default_factory=dict)  # those that bear on the result
     summary: Mapping[str, Any] = field(default_factory=dict)
     curves: Mapping[str, Curve] = field(default_factory=dict)
+    fingerprint: str | None = None  # of the weights that it started from
+    lineage: str | None = None  # of their run, but for its seed
+
+    @property
+    def draw(self) -> tuple[int | None, str | None]:
+        """What makes it a sample of its own within its group."""
+        return self.seed, self.fingerprint
 
     def figure(self, name: str) -> float:
         """A number of the summary; NaN if it has none."""
         if name == "stored_values_avg" and name not in self.summary:  # CR is defined by it
             return self.figure("parameters_dense") * (1 - self.figure("compression_avg"))
+        if name == "score" and name not in self.summary:
+            return self.figure("final_return")
         value = self.summary.get(name, math.nan)
         return float(value) if type(value) in (int, float) and abs(value) < curves.LARGEST else math.nan
 
@@ -102,7 +115,35 @@ def _with_settings(run: Run, values: Settings) -> Run:
     own = identity.effective(values)
     if values[identity.ALGORITHM] == "supervised":  # a run that has no fingerprint goes by its images' place
         own["env.data_dir"] = values["env.data_dir"] or "downloaded"
-    return replace(run, seed=own.pop("seed"), settings=own)
+    # .hydra/ does not have what a run records.
+    fingerprint = values.get(identity.FINGERPRINT) or run.summary.get("init_fingerprint")
+    lineage = values.get(identity.LINEAGE) or run.summary.get("init_lineage")
+    return replace(run, seed=own.pop("seed"), settings=own, fingerprint=fingerprint, lineage=lineage)
+
+
+def _with_one_source(runs: list[Run]) -> Iterator[Run]:
+    """Runs that start from the seeds of one experiment are one group, named after the folder that holds those."""
+    places = defaultdict(list)
+    names: dict[str, str] = {}
+    for run in runs:
+        if run.lineage and identity.INIT in run.settings:
+            places[run.lineage].append(Path(run.settings[identity.INIT]).absolute())
+    for lineage, paths in places.items():
+        name = "/".join(Path(os.path.commonpath(paths)).parts[1:][-2:])
+        names[lineage] = f"{name}#{lineage[:6]}" if not name or name in names.values() else name
+    for run in runs:
+        yield (
+            replace(run, settings={**run.settings, identity.INIT: names[run.lineage]}) if run.lineage in names else run
+        )
+
+
+def _scored(run: Run, score: Score) -> Run:
+    """The last evaluation is in the summary, so only the other scores need the curves."""
+    if run.status != FINISHED or score == LAST:
+        return run
+    if (evaluations := run.curves.get(curves.EVALUATION)) is None or evaluations.steps[-1] != run.figure("steps"):
+        return replace(run, status="no curve", note=run.note or f"its {folder.METRICS} lacks the last evaluation")
+    return replace(run, summary={**run.summary, "score": score.of(evaluations)})
 
 
 def _with_one_place(runs: list[Run]) -> Iterator[Run]:
@@ -129,10 +170,11 @@ def read(directory: Path, name: str) -> Run:
         return replace(run, status="later format" if is_later else "unreadable", note=_reason(error, directory))
 
 
-def find(root: Path) -> list[Run]:
+def find(root: Path, score: Score = LAST) -> list[Run]:
     """In the order of their names. `root` may itself be a run."""
     found = []
     for directory, error in _walk(root):
         name = directory.relative_to(root).as_posix()
         found.append(Run(name, "unreadable", str(error.strerror)) if error else read(directory, name))
-    return list(_with_one_place(sorted(found, key=lambda run: _natural(run.name))))
+    named = _with_one_source(list(_with_one_place(sorted(found, key=lambda run: _natural(run.name)))))
+    return [_scored(run, score) for run in named]

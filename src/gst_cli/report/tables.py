@@ -7,6 +7,7 @@ from gst_cli.report import labels, runs
 from gst_cli.report.formats import Figure, Row
 from gst_cli.report.groups import Group
 from gst_cli.report.results import Report, Result
+from gst_cli.report.scores import LAST
 from gst_cli.report.statistics import Estimate
 from gst_cli.runs.identity import ALGORITHM, METHOD, TASK
 
@@ -67,14 +68,16 @@ def _rounded(result: Result, decimals: int) -> list[str]:
 def readable(report: Report) -> list[Row]:
     header = ["task", "group", "seeds", "mean return", "IQM", "minus dense", "verdict"]
     header += ["avg. CR", "stored", "traffic", "time"]
-    rows, against = [header], ["against"]
+    if report.score != LAST:
+        header[3] = f"mean {report.score.name}"
+    rows, success, against = [header], ["success"], ["against"]
     for results in report.tasks.values():
         decimals = decimals_for(results)
         rows += [_rounded(result, decimals) for result in results]
+        success += [MISSING if math.isnan(rate := result.success_rate) else Figure(f"{rate:.0%}") for result in results]
         against += [result.baseline.label if result.baseline else "" for result in results]
-    if set(against[1:]) <= {"", "dense"}:
-        return list(rows)
-    return [[*row, name] for row, name in zip(rows, against, strict=True)]
+    telling = [column for column in (success, against) if set(column[1:]) - {MISSING, "", "dense"}]
+    return [[*row, *more] for row, *more in zip(rows, *telling, strict=True)]
 
 
 def _setting(value: object) -> object:
@@ -86,6 +89,7 @@ def of_groups(report: Report) -> list[list[object]]:
     keys = always + labels.ordered({key for result in report.results for key in result.group.keys} - set(always))
     estimates = [f"{name}{end}" for name in _ESTIMATES for end in ("", "_low", "_high")]
     rest = ["baseline", "verdict", "margin", "compression_avg", "sync_bytes", "wall_seconds", "stored_values_avg"]
+    rest += ["score", "success_rate", "on_front"]
     rows: list[list[object]] = [["task", "group", "seeds", "seeds_started", *estimates, *rest, *keys, "format_version"]]
     for result in report.results:
         group = result.group
@@ -95,6 +99,7 @@ def of_groups(report: Report) -> list[list[object]]:
                 *(*result.mean, *result.interquartile_mean, *result.difference),
                 *(result.baseline and result.baseline.label, result.verdict, report.margin),
                 *(result.compression_avg.value, result.sync_bytes, result.wall_seconds, result.stored_values_avg),
+                *(report.score.name, result.success_rate, _setting(result.is_on_front)),
                 *(_setting(group.settings.get(key)) for key in keys),
                 FORMAT_VERSION,
             ]

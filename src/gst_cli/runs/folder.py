@@ -20,6 +20,7 @@ METRICS = "metrics.csv"
 TENSORBOARD = "tensorboard"
 CURVES = "curves.png"
 SUMMARY = "summary.json"
+BEST = "best.gst"
 CHECKPOINT = "checkpoint"
 SUMMARY_VERSION = 1
 _ALWAYS_IN_SUMMARY = [
@@ -40,6 +41,7 @@ _TRACES = (
     TENSORBOARD,
     CURVES,
     SUMMARY,
+    BEST,
     "policy.gst",
     "policy.safetensors",
     f"{CHECKPOINT}/{documents.CONFIG}",

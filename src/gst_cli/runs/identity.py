@@ -11,6 +11,7 @@ from gst_cli.config import checks, keys
 from gst_cli.config.schema import Config, usual_timetable
 
 TASK, ALGORITHM, METHOD, DATA = "env.id", "algo.name", "gst.method", "env.fingerprint"
+INIT, FINGERPRINT, LINEAGE = "init", "finetune.fingerprint", "finetune.lineage"
 Settings = Mapping[str, Any]  # by dotted key
 Identity = frozenset[tuple[str, Hashable]]
 _TIMETABLE = "gst.prune.start_step", "gst.prune.end_step"
@@ -42,6 +43,8 @@ def may_change(config: Config) -> list[str]:
 
 def matters(name: str, settings: Settings, least: Effect = Effect.EXTENT) -> bool:
     """Whether a run with these settings could have come out otherwise with another value for the key."""
+    if name.startswith("finetune.") and not settings.get(INIT):
+        return False
     key = _key(name, settings)
     return key.effect >= least and all(settings.get(owner) in users for owner, users in key.conditions)
 

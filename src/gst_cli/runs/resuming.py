@@ -1,8 +1,6 @@
 """A run's saved config, and what may change in it when the run goes on."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +10,10 @@ from gst_cli.base.fields import Effect
 from gst_cli.base.files import DamagedFileError
 from gst_cli.config import checks, compose, keys
 from gst_cli.config.schema import Config, usual_timetable
-from gst_cli.runs import folder, identity
+from gst_cli.runs import folder, identity, start
 from gst_cli.runs.checkpoint import documents
 
 _GROUP_KEYS = {"env": "env.id", "algo": "algo.name", "gst": "gst.method", "sync": "sync.mode"}
-
-
-def _manifests(checkpoints: Path) -> Iterator[dict[str, Any]]:
-    """Those that are whole, newest first."""
-    for step in documents.saved_steps(checkpoints):
-        with contextlib.suppress(DamagedFileError):
-            yield documents.read(documents.step_folder(checkpoints, step) / documents.MANIFEST)
 
 
 def saved_config(directory: Path) -> Config:
@@ -31,14 +22,14 @@ def saved_config(directory: Path) -> Config:
     try:
         values = documents.read(checkpoints / documents.CONFIG)
     except DamagedFileError as problem:
-        if (manifest := next(_manifests(checkpoints), None)) is None:
+        if (manifest := next(documents.manifests(checkpoints), None)) is None:
             raise
         notify(f"{problem}; using the config in the checkpoint of step {manifest['step']:,}")
         values = manifest["config"]
     registry.find(values["algo"]["name"])
     config = checks.parse(keys.completed(values))
     is_older = config.algo.task_kind == "images" and "fingerprint" not in values["env"]
-    if is_older and (manifest := next(_manifests(checkpoints), None)):  # only its first worker knew the images
+    if is_older and (manifest := next(documents.manifests(checkpoints), None)):  # its first worker knew the images
         member = manifest["state"]["workers"]["members"][0]
         return identity.changed(config, {identity.DATA: member.get("worker", member)["fingerprint"]})
     return config
@@ -74,10 +65,10 @@ def apply_overrides(saved: Config, given: dict[str, Any]) -> Config:
 
 def _as_lengthened(wanted: Config, run: Config) -> Config:
     """With the run's timetable, if it names none and that is the usual one of a shorter run."""
-    own, (start, end) = wanted.gst.prune, run.pruning_steps
-    is_usual = any(usual_timetable(steps) == (start, end) for steps in range(5 * start, min(5 * start + 5, run.steps)))
+    own, (first, end) = wanted.gst.prune, run.pruning_steps
+    is_usual = any(usual_timetable(steps) == (first, end) for steps in range(5 * first, min(5 * first + 5, run.steps)))
     if own.schedule == "cubic" and (own.start_step, own.end_step) == (None, None) and is_usual:
-        return identity.changed(wanted, {"gst.prune.start_step": start, "gst.prune.end_step": end})
+        return identity.changed(wanted, {"gst.prune.start_step": first, "gst.prune.end_step": end})
     return wanted
 
 
@@ -97,6 +88,10 @@ def changes_to(directory: Path, wanted: Config, *, is_arm: bool = False) -> dict
         raise InputError(
             f"{directory} holds another job, {what}; repeat the sweep as it was (a grid may have new values at the end "
             "of its first key), or choose another hydra.sweep.dir"
+        )
+    if start.has_changed(saved):
+        raise InputError(
+            f"{directory} began from other weights than init={saved.init} now holds; choose another hydra.sweep.dir"
         )
     if (done := max(documents.saved_steps(directory / folder.CHECKPOINT), default=0)) > wanted.steps:
         raise InputError(f"{directory} is at step {done}, past steps={wanted.steps}; give a larger steps")

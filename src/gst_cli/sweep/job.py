@@ -1,6 +1,7 @@
 """One job of a sweep, wherever the launcher has put it. It trains in a child, so even a crash spares the others."""
 
 import contextlib
+import copy
 import itertools
 import json
 import math
@@ -24,7 +25,8 @@ from gst_cli.base.errors import RunError
 from gst_cli.base.files import write_atomically
 from gst_cli.config import checks, compose
 from gst_cli.config.schema import Config
-from gst_cli.runs import folder, resuming
+from gst_cli.runs import folder, resuming, start
+from gst_cli.sweep import trial
 from gst_cli.sweep.launchers import Launcher
 from gst_cli.sweep.requeue import Eviction
 
@@ -49,7 +51,7 @@ class Job:
     listed: Mapping[str, Sequence[str]]  # the words of each, by its name
     repeats: Collection[Path]  # the folders of jobs that are the same run as an earlier one
 
-    def __call__(self, composed: DictConfig) -> float:
+    def __call__(self, composed: DictConfig) -> float | list[float]:
         hydra = HydraConfig.get()
         directory = Path(hydra.runtime.output_dir)
         outcome = {"folder": str(directory), "words": list(hydra.overrides.task), "error": None}
@@ -65,16 +67,28 @@ class Job:
         finally:
             write_atomically(self.sweep / OUTCOMES / f"{hydra.job.num:09d}.json", json.dumps(outcome).encode())
 
-    def _run(self, directory: Path, composed: DictConfig, hydra: Any) -> float:
+    def _run(self, directory: Path, composed: DictConfig, hydra: Any) -> float | list[float]:
         words, cwd = list(hydra.overrides.task), hydra.runtime.cwd
         with contextlib.chdir(cwd):
             if self.composer:
                 composer = compose.Composer(*self.composer)
                 words = composer.spelt(self.listed[composed[NAME_KEY]] if self.listed else words)
                 composed = composer.compose(words)
+            runs = trial.planned(directory, compose.to_config(composed))
+        for place, seed in runs.items():
+            own = copy.deepcopy(composed)
+            own.seed = seed
+            self._finish(place, own, hydra, words if place == directory else [*words, f"seed={seed}"])
+        means = trial.summary(directory)
+        figures = [means[name] for name in trial.objectives(hydra.sweeper)]
+        return figures if len(figures) > 1 else figures[0]
+
+    def _finish(self, directory: Path, composed: DictConfig, hydra: Any, words: list[str]) -> None:
+        """One run, from wherever it stands."""
+        with contextlib.chdir(cwd := hydra.runtime.cwd):
             config = checks.with_data(compose.to_config(composed))
         if not folder.holds_run(directory):
-            folder.claim(directory, config)
+            folder.claim(directory, start.recorded(config))
         changes = resuming.changes_to(directory, config, is_arm=bool(self.listed))
         _save_composed(directory / folder.HYDRA, composed, hydra, words)
         if changes or folder.read_summary(directory).get("status") != "finished":
@@ -83,7 +97,6 @@ class Job:
         summary = folder.read_summary(directory)
         if summary.get("status") != "finished":
             raise RunError(summary.get("error") or STOPPED)
-        return summary["final_return"]
 
     def _is_stopped(self) -> bool:
         return (self.sweep / STOP).exists() or self._is_orphan()

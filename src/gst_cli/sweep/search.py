@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from gst_cli.base.errors import InputError, require
 from gst_cli.config.schema import Config
 from gst_cli.runs import folder, resuming
+from gst_cli.sweep import trial
 
 _BY_NUMBER = "${hydra.job.num}"
 _SEEDS = 2**32
@@ -30,7 +31,7 @@ def is_stored(hydra: DictConfig) -> bool:
 
 def _earlier_jobs(directory: Path) -> dict[Path, list[str]]:
     places = sorted((path for path in directory.iterdir() if path.name.isdecimal()), key=lambda path: int(path.name))
-    files = {place: place / folder.HYDRA / "overrides.yaml" for place in places if folder.holds_run(place)}
+    files = {place: runs[0] / folder.HYDRA / "overrides.yaml" for place in places if (runs := trial.begun(place))}
     return {place: yaml.safe_load(path.read_bytes()) if path.exists() else [] for place, path in files.items()}
 
 
@@ -52,20 +53,29 @@ def _study(sweeper: DictConfig) -> Any:
         raise InputError(f"hydra.sweeper.storage cannot be opened: {' '.join(str(error).split())}") from error
 
 
-def take_up(directory: Path, sweeper: DictConfig, config_of: Callable[[list[str]], Config]) -> Remainder | None:
+def _is_done(directory: Path, words: list[str], config_of: Callable[..., Config]) -> bool:
+    """Refuses a trial whose runs are of other settings."""
+    runs = trial.planned(directory, config_of(words))
+    to_do = [
+        not folder.holds_run(place) or resuming.changes_to(place, config_of(words, seed))
+        for place, seed in runs.items()
+    ]
+    return not any(to_do) and trial.summary(directory).get("status") == "finished"
+
+
+def take_up(directory: Path, sweeper: DictConfig, config_of: Callable[..., Config]) -> Remainder | None:
     """Queue the trials that were cut short. `config_of` gives a trial's config under this sweep's other settings."""
     if not (study := _study(sweeper)) or not (trials := study.trials):
         return None
-    told = [trial.params for trial in trials if trial.state.name == "COMPLETE"]
-    queued = [trial.system_attrs.get("fixed_params", {}) for trial in trials if trial.state.name == "WAITING"]
+    told = [each.params for each in trials if each.state.name == "COMPLETE"]
+    queued = [each.system_attrs.get("fixed_params", {}) for each in trials if each.state.name == "WAITING"]
     done, again = {}, {}
     for place, words in _earlier_jobs(directory).items():
-        if (params := _first_match((trial.params for trial in trials), words)) is None:
+        if (params := _first_match((each.params for each in trials), words)) is None:
             raise InputError(
                 f"{place} holds no trial of the study {sweeper.study_name}; choose another hydra.sweep.dir"
             )
-        changes = resuming.changes_to(place, config_of(_words(params)))
-        if params in told and not changes and folder.read_summary(place).get("status") == "finished":
+        if _is_done(place, _words(params), config_of) and params in told:
             told.remove(params)
             done[place] = words
         else:

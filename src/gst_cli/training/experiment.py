@@ -10,6 +10,8 @@ from gst_cli.training.callbacks.evaluation import Evaluation
 from gst_cli.training.callbacks.metrics import Metrics, Source
 from gst_cli.training.callbacks.publishing import Publishing
 from gst_cli.training.callbacks.syncing import Direct, Syncing
+from gst_cli.training.finetuning.adopting import Adoption, adopt
+from gst_cli.training.finetuning.easing import Easing
 from gst_cli.training.loop import Callback
 from gst_cli.training.progress import Progress
 from gst_cli.training.setups.base import Setup, acting_dtype
@@ -21,16 +23,27 @@ _SETUPS: dict[str, Callable[..., Setup]] = {"control": ControlSetup, "images": C
 
 
 class Experiment:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, will_load: bool = False) -> None:
+        """A run that will load a checkpoint does not read its `init`."""
         algo = config.algo
         self.config = config
         self.setup = _SETUPS[algo.task_kind](config)
         self.learner, self.workers = self.setup.learner, self.setup.workers
+        try:
+            adoption = adopt(config, self.learner) if config.init and not will_load else Adoption(0, {})
+        except BaseException:
+            self.workers.close()
+            raise
         self.compression = Compression(config, self.learner, open_ended=self.setup.is_open_ended)
+        if adoption.compressor:
+            self.compression.load_state_dict({"compressor": adoption.compressor})
+        self.easing = (
+            Easing(self.learner, self.compression, config.warmup_steps, adoption.ease_steps) if config.init else None
+        )
         self.syncing = (Syncing if config.sync.sends else Direct)(config, self.learner, self.workers, self.compression)
         self.publishing = Publishing(config.sync, self.setup) if config.sync.store else None
         self.drift = Drift(self.learner, acting_dtype(config.sync)) if algo.task_kind == "text" else None
-        self.evaluation = Evaluation(config.eval, self.setup.evaluate)
+        self.evaluation = Evaluation(config.eval, self.setup)
         sources: list[Source] = [self.syncing, self.workers, *([self.drift] if self.drift else []), self.learner]
         self.metrics = Metrics(
             config.log.every_steps, self.learner.loss_names, self.compression, self.evaluation, sources

@@ -11,7 +11,9 @@ from gst_cli.base.signals import StopRequest
 from gst_cli.config import checks
 from gst_cli.config.schema import Config
 from gst_cli.nets import warmup
-from gst_cli.runs import folder, plot
+from gst_cli.runs import folder, plot, start
+from gst_cli.runs.checkpoint import documents
+from gst_cli.runs.tracking import Tracker
 from gst_cli.training import loop, summary
 from gst_cli.training.callbacks import display
 from gst_cli.training.callbacks.checkpointing import Checkpointing
@@ -25,7 +27,10 @@ def train(config: Config, directory: Path, stop: StopRequest, *, resume: bool = 
     machine.commit()  # remembered now, since the checkout may move on while the run goes
     for notice in checks.notices(config):
         notify(notice)
-    with contextlib.closing(Experiment(config)) as experiment:
+    will_load = resume and bool(documents.saved_steps(directory / folder.CHECKPOINT))
+    if not will_load:
+        config = start.recorded(config)
+    with contextlib.closing(Experiment(config, will_load=will_load)) as experiment:
         machine.keep_freed_memory(
             for_images=any(getattr(part, "takes_images", False) for part in experiment.learner.actor.children())
         )
@@ -67,15 +72,19 @@ def _run(experiment: Experiment, checkpointing: Checkpointing, directory: Path, 
             warmup.compile_kernels(experiment.learner.trainees.values())
         experiment.syncing.start()
     with progress.off_the_clock():
+        if config.init and not progress.step:
+            experiment.evaluation.bring_up_to_date(progress)
         experiment.metrics.open(directory, progress)
         checkpointing.save()
+        if config.log.wandb:
+            experiment.metrics.tracker = Tracker(config, directory, experiment.title, experiment.metrics.rows)
         if experiment.publishing:
             experiment.publishing.start(progress)
     machine.collect_garbage_as_usual()
     with display.ProgressDisplay(progress, experiment.compression) as bar:
         try:
             callbacks = [*experiment.callbacks, checkpointing, bar]
-            loop.run(progress, experiment.workers, experiment.learner, callbacks, stop)
+            loop.run(progress, experiment.workers, experiment.easing or experiment.learner, callbacks, stop)
         except InputError:  # such as a broken image: the training so far is good
             checkpointing.save()
             raise
@@ -97,12 +106,16 @@ def _plot(experiment: Experiment) -> dict[str, bytes]:
 
 def _show(experiment: Experiment, directory: Path, figures: dict[str, Any]) -> None:
     display.show_summary(figures, directory, classifies=experiment.config.algo.task_kind == "images")
+    if experiment.metrics.tracker:
+        experiment.metrics.tracker.finish(figures)
 
 
 def _finish(experiment: Experiment, directory: Path, status: str) -> None:
     figures, contents = summary.summarise(experiment, status, None), _plot(experiment)
     if folder.holds_result(directory):  # so the checkpoints have left the policy alone
         contents[experiment.setup.policy_name] = experiment.setup.encode_policy(experiment.progress)
+        if best := experiment.evaluation.best.policy:
+            contents[folder.BEST] = best
     contents[folder.SUMMARY] = summary.encode(figures)
     folder.record_end(directory, contents, is_finished=status == "finished")
     _show(experiment, directory, figures)

@@ -1,6 +1,8 @@
 """Scoring a policy on an environment and seeds of its own."""
 
 import functools
+import math
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,6 +20,7 @@ from gst_cli.tasks.images.data import ImageData
 
 STEP_CAP = 10_000  # at least, for a task with no time limit
 _IMAGES_AT_A_TIME = 50
+_SUCCESS = "is_success"  # in a step's info
 
 
 @dataclass
@@ -25,6 +28,11 @@ class Scores:
     returns: list[float]
     cut: int = 0  # episodes that had not ended by `cut_at` steps
     cut_at: int | None = None
+    success_rate: float | None = None  # if the task said of any episode whether it succeeded
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.returns) if self.returns else math.nan
 
 
 def play(actor: Player, task: ControlTask, origin: Origin, after_step: Callable[[], None] | None = None) -> Scores:
@@ -35,7 +43,8 @@ def play(actor: Player, task: ControlTask, origin: Origin, after_step: Callable[
     act = functools.partial(distributions.sample, actor, generator=choices) if origin.eval_sample else actor.act
     cap = task.time_limit or max(STEP_CAP, 2 * origin.longest_episode)
     returns, cut = [], 0
-    for _ in range(origin.eval_episodes):
+    successes: dict[int, bool] = {}  # each episode's last word
+    for episode in range(origin.eval_episodes):
         observation, reward, total, has_ended = task.reset(seeding.draw_seed(seeds)), 0.0, 0.0, False
         for step in range(cap + 1):
             if problem := flaw(observation, reward):
@@ -44,11 +53,13 @@ def play(actor: Player, task: ControlTask, origin: Origin, after_step: Callable[
                 break
             observation, reward, terminated, truncated, *_ = task.step(act(observation[None])[0])
             total, has_ended = total + reward, terminated or truncated
+            if _SUCCESS in task.info:
+                successes[episode] = bool(np.all(task.info[_SUCCESS]))
             if after_step:
                 after_step()
         returns.append(total)
         cut += not has_ended
-    return Scores(returns, cut, cap if cut else None)
+    return Scores(returns, cut, cap if cut else None, sum(successes.values()) / len(returns) if successes else None)
 
 
 def observe(actor: Player, task: ControlTask, origin: Origin, count: int) -> np.ndarray:

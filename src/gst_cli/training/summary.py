@@ -71,6 +71,9 @@ def summarise(experiment: Experiment, status: str, error: str | None) -> dict[st
         "final_returns": experiment.evaluation.scores.returns,
         "final_episodes_cut": experiment.evaluation.scores.cut,
         "final_cut_at_steps": experiment.evaluation.scores.cut_at,
+        "final_success_rate": experiment.evaluation.success_rate,
+        "best_return": experiment.evaluation.best.mean_return,
+        "best_step": experiment.evaluation.best.step,
         "compression_final": row["compression_ratio"],
         **{name: row[name] for name in ("compression_avg", "compression_actor", "compression_with_masks")},
         **{name: row[name] for name in ("sparsity", "block", "episodes", "steps_per_second", "wall_seconds")},
@@ -85,6 +88,8 @@ def summarise(experiment: Experiment, status: str, error: str | None) -> dict[st
         "training_bytes": accounting.training_bytes(learner.trainees.values()),
         **_per_update(learner),
         "weights_sha256": weights_sha256(learner),
+        "init_fingerprint": experiment.config.finetune.fingerprint,
+        "init_lineage": experiment.config.finetune.lineage,
         "commit": machine.commit(),
         "processor": machine.processor(),
         "versions": {

@@ -1,7 +1,9 @@
 """JSON files with a format version and a checksum. They need no PyTorch, so a command can read them first."""
 
+import contextlib
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -55,3 +57,10 @@ def saved_steps(directory: Path) -> list[int]:
     """Newest first."""
     steps = (path.name.removeprefix("step-") for path in directory.glob("step-*"))
     return sorted((int(step) for step in steps if step.isdecimal()), reverse=True)
+
+
+def manifests(directory: Path) -> Iterator[dict[str, Any]]:
+    """Those that are whole, newest first."""
+    for step in saved_steps(directory):
+        with contextlib.suppress(DamagedFileError):
+            yield read(step_folder(directory, step) / MANIFEST)

@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,36 @@ class _Saved(NamedTuple):
     pieces: list[Piece]
 
 
+@contextlib.contextmanager
+def _fitting(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except DamagedFileError:
+        raise
+    except _MISFITS as error:
+        reason = " ".join(f"{type(error).__name__}: {error}".split())
+        raise InputError(f"{folder} does not fit this run's config and task ({reason})") from error
+
+
+def read_state(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """One checkpoint's manifest, and the state of each part."""
+    manifest, version = documents.read_with_version(folder / documents.MANIFEST)
+    with _fitting(folder):
+        if version < 3:
+            version2.upgrade(manifest["state"])
+        held = tensors.read(folder / _STATE, manifest["tensors"], machine.memory_limit() // 2)
+        return manifest, tensors.join(manifest["state"], held)
+
+
+def load_some(folder: Path, parts: Mapping[str, Stateful]) -> int:
+    """Of one checkpoint's parts, and no replay rows. Gives its step."""
+    manifest, state = read_state(folder)
+    with _fitting(folder):
+        for name, part in parts.items():
+            part.load_state_dict(state[name])
+    return manifest["step"]
+
+
 class Store:
     def __init__(self, directory: Path, parts: Mapping[str, Stateful], ring: Ring | None) -> None:
         """`parts` are loaded in their order."""
@@ -32,6 +62,7 @@ class Store:
         self._parts = parts
         self._ring = ring
         self._good: list[_Saved] = []  # oldest first
+        self.loaded: dict[str, list[str]] = {}  # the attributes that the checkpoint had of each part
 
     @property
     def step(self) -> int | None:
@@ -94,20 +125,13 @@ class Store:
 
     def _load(self, step: int, on_loss: Callable[[str], None] | None) -> None:
         folder = documents.step_folder(self._directory, step)
-        manifest, version = documents.read_with_version(folder / documents.MANIFEST)
-        try:
-            if version < 3:
-                version2.upgrade(manifest["state"])
-            held = tensors.read(folder / _STATE, manifest["tensors"], machine.memory_limit() // 2)
+        manifest, state = read_state(folder)
+        with _fitting(folder):
             lost = self._load_ring(self._ring, manifest["replay"], on_loss) if self._ring else []
             # Every file has passed its check, so no part is ever left holding half of a damaged checkpoint.
             for name, part in self._parts.items():
-                part.load_state_dict(tensors.join(manifest["state"][name], held))
-        except DamagedFileError:
-            raise
-        except _MISFITS as error:
-            reason = " ".join(f"{type(error).__name__}: {error}".split())
-            raise InputError(f"{folder} does not fit this run's config and task ({reason})") from error
+                part.load_state_dict(state[name])
+                self.loaded[name] = list(state[name])
         if self._ring:
             for piece in lost:
                 self._ring.forget(piece["first"], piece["end"])

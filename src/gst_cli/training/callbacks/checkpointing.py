@@ -1,4 +1,4 @@
-"""The callback that saves the run, and its policy with it."""
+"""The callback that saves the run, and its last and best policies with it."""
 
 import dataclasses
 import time
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gst_cli.algos.base import Losses
 from gst_cli.base.errors import InputError, RunError, notify
-from gst_cli.base.files import write_atomically
+from gst_cli.base.files import require_ours, write_atomically
 from gst_cli.runs import folder
 from gst_cli.runs.checkpoint.store import Store
 from gst_cli.training.experiment import Experiment
@@ -19,6 +19,7 @@ class Checkpointing:
         self._directory = directory
         self._store = Store(directory / folder.CHECKPOINT, experiment.pieces, experiment.learner.ring)
         self._policy_path = directory / experiment.setup.policy_name
+        self._best: bytes | None = None  # as last written
 
     def load(self, *, salvage: bool) -> None:
         self._store.load(notify, salvage=salvage)
@@ -27,10 +28,21 @@ class Checkpointing:
                 f"the checkpoints in {self._directory} are gone, and starting again would overwrite its results; "
                 "train into a new folder"
             )
+        if self._store.step is not None and "best" not in self._store.loaded["evaluation"]:  # of an earlier release
+            require_ours(self._directory / folder.BEST, lambda _: False)
 
     def after_update(self, progress: Progress, losses: Losses) -> None:
         if progress.due(self._experiment.config.checkpoint.every_steps):
             self.save()
+        elif self._experiment.evaluation.best.step == progress.step:  # at once, since the run may yet diverge
+            self._write_best()
+
+    def _write_best(self) -> None:
+        """After a resume it is the checkpoint's again, as the metrics are."""
+        path, best = self._directory / folder.BEST, self._experiment.evaluation.best.policy
+        if best is not self._best and not folder.holds_result(self._directory):
+            write_atomically(path, best) if best else path.unlink(missing_ok=True)
+            self._best = best
 
     def _require_finite(self, step: int) -> None:
         """A loss is computed before its update, so the latest update has not been checked yet."""
@@ -46,4 +58,5 @@ class Checkpointing:
             self._store.save(progress.step, dataclasses.asdict(self._experiment.config))
         if not folder.holds_result(self._directory):  # whose policy stays until there is another result
             write_atomically(self._policy_path, self._experiment.setup.encode_policy(progress))
+        self._write_best()
         progress.checkpoint_seconds += time.perf_counter() - started

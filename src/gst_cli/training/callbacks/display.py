@@ -17,6 +17,7 @@ from rich.table import Table
 from gst_cli.algos.base import Learner, Losses
 from gst_cli.compress import accounting
 from gst_cli.compress.layers import tied_layers
+from gst_cli.runs import folder
 from gst_cli.training.callbacks.compression import Compression
 from gst_cli.training.progress import Progress
 
@@ -74,6 +75,10 @@ def show_summary(summary: dict[str, Any], directory: Path, *, classifies: bool) 
         "sync": f"{filesize.decimal(sent)}, {dense / sent:.1f}x below dense fp32" if sent else "none",
         "folder": directory,
     }
+    if summary["final_success_rate"] is not None:
+        lines["success"] = f"{summary['final_success_rate']:.0%} of the last evaluation's episodes"
+    if summary["best_step"] not in (None, summary["steps"]):
+        lines["best"] = f"{_number(summary['best_return'])} at step {summary['best_step']:,}, in {folder.BEST}"
     if summary["utilisation"] < 1 or summary["staleness"]:
         lines["link"] = f"utilisation {summary['utilisation']:.1%}, {summary['staleness']:.1f} versions stale"
     if cut := summary["final_episodes_cut"]:

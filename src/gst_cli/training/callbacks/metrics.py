@@ -11,6 +11,7 @@ from torch import Tensor
 from gst_cli.algos.base import Losses
 from gst_cli.base.state import Stateful
 from gst_cli.runs.logs import Logs, Row
+from gst_cli.runs.tracking import Tracker
 from gst_cli.training.callbacks.compression import Compression
 from gst_cli.training.callbacks.evaluation import Evaluation
 from gst_cli.training.progress import Progress
@@ -34,6 +35,7 @@ class Metrics(Stateful):
         others: Sequence[Source],
     ) -> None:
         self.rows: list[Row] = []
+        self.tracker: Tracker | None = None
         self._every_steps = every_steps
         self._compression = compression
         self._sources = [compression, *others]
@@ -53,6 +55,8 @@ class Metrics(Stateful):
         if progress.due(self._every_steps) or progress.step in (self._evaluation.step, self._compression.shift_step):
             self.rows.append(self.row(progress))
             self._logs.append(self.rows[-1])
+            if self.tracker:
+                self.tracker.append(self.rows[-1])
             for name in self._loss_sums:
                 self._loss_sums[name], self._loss_counts[name] = 0.0, 0
 
@@ -65,6 +69,7 @@ class Metrics(Stateful):
             "episodes": progress.episodes,
             "episode_return": progress.score.mean,
             "eval_return": self._evaluation.mean_return if evaluated else math.nan,
+            "eval_success": self._evaluation.success_rate if evaluated else math.nan,
             **{name: value for source in self._sources for name, value in source.metrics().items()},
             **{name: self._loss_sums[name] / count if count else math.nan for name, count in self._loss_counts.items()},
         }

@@ -28,8 +28,8 @@ class Setup(abc.ABC):
     is_open_ended = False  # whether an episode may go on for ever
 
     @abc.abstractmethod
-    def evaluate(self, progress: Progress) -> Scores:
-        """The first worker's policy, on the same episodes every time."""
+    def evaluate(self, progress: Progress, actor: Actor | None = None) -> Scores:
+        """The first worker's policy, or another, on the same episodes every time."""
 
     @abc.abstractmethod
     def encode_policy(self, progress: Progress) -> bytes:

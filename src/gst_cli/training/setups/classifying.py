@@ -7,6 +7,7 @@ from gst_cli.algos.supervised.config import SupervisedConfig
 from gst_cli.algos.supervised.learner import Examples
 from gst_cli.base.errors import notify
 from gst_cli.config.schema import Config
+from gst_cli.policy.actor import Actor
 from gst_cli.tasks.images.data import ImageData
 from gst_cli.training.progress import Progress
 from gst_cli.training.scoring import Scores, accuracy
@@ -57,8 +58,8 @@ class ClassifierSetup(Setup):
         build = functools.partial(Loader, data=data if config.runtime == "local" else None)
         self.workers = hire(config, build, Examples, ActingCopy(config.fast_path))
 
-    def evaluate(self, progress: Progress) -> Scores:
-        return Scores([accuracy(self.workers.members[0].actor, self._data, self._config.eval.episodes)])
+    def evaluate(self, progress: Progress, actor: Actor | None = None) -> Scores:
+        return Scores([accuracy(actor or self.workers.members[0].actor, self._data, self._config.eval.episodes)])
 
     def encode_policy(self, progress: Progress) -> bytes:
         config, options = self._config, {"data_dir": self._config.env.data_dir}

@@ -1,5 +1,7 @@
 """An algorithm on a Gymnasium task, as a run's setup."""
 
+import dataclasses
+
 import numpy as np
 
 from gst_cli.algos.base import Transition
@@ -9,11 +11,21 @@ from gst_cli.base.errors import notify
 from gst_cli.base.seeding import Source
 from gst_cli.config.schema import Config
 from gst_cli.policy import file as policy_file
+from gst_cli.policy.actor import Actor
 from gst_cli.tasks.recording import RecordedTask
 from gst_cli.training.progress import Progress
 from gst_cli.training.scoring import Scores, play
 from gst_cli.training.setups.base import Setup, hire, origin, policy_bytes
 from gst_cli.training.workers.local import ActingCopy
+
+
+def _for_trained(algo: ControlConfig) -> ControlConfig:
+    """The settings by which a trained policy explores. It takes over from random actions halfway through the warm-up.
+
+    Without any of those, a critic never sees what other actions cost, and leads the actor astray.
+    """
+    changes = {"warmup_steps": algo.idle_steps // 2, "epsilon_steps": 1}
+    return dataclasses.replace(algo, **{key: value for key, value in changes.items() if hasattr(algo, key)})  # type: ignore[arg-type]
 
 
 class ControlWorker(ActingCopy):
@@ -28,6 +40,7 @@ class ControlWorker(ActingCopy):
         envs = algo.envs_per_worker
         self._first_stream = number * envs
         self._tasks = [RecordedTask(config.env.make()) for _ in range(envs)]
+        algo = _for_trained(algo) if config.init else algo
         self._explorer = algo.explorer(self._tasks[0].task.spaces, config.context, number)
         self._seeds = seeding.generator(config.seed, Source.ENVIRONMENT, number)
 
@@ -78,8 +91,8 @@ class ControlSetup(Setup):
     def _origin(self, progress: Progress) -> policy_file.Origin:
         return origin(self._config, progress.step, longest_episode=progress.longest_episode * self.is_open_ended)
 
-    def evaluate(self, progress: Progress) -> Scores:
-        return play(self.workers.members[0].actor, self._evaluation_task, self._origin(progress))
+    def evaluate(self, progress: Progress, actor: Actor | None = None) -> Scores:
+        return play(actor or self.workers.members[0].actor, self._evaluation_task, self._origin(progress))
 
     def encode_policy(self, progress: Progress) -> bytes:
         return policy_bytes(self._config, self.workers.members[0].actor, self.spaces, self._origin(progress))

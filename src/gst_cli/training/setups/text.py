@@ -91,7 +91,7 @@ class TextSetup(Setup):
         if config.runtime == "ray":
             self.workers = RayWorkers(config, _load_worker, Samples, self._members[0])
 
-    def evaluate(self, progress: Progress) -> Scores:
+    def evaluate(self, progress: Progress, actor: object = None) -> Scores:
         problems = arithmetic.draw(seeding.generator(self._config.seed, Source.EVALUATION), self._config.eval.episodes)
         batches = (problems[first : first + _EVALUATION_BATCH] for first in range(0, len(problems), _EVALUATION_BATCH))
         attempts = (self._members[0].attempt(batch, None) for batch in batches)

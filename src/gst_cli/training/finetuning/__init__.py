@@ -1,0 +1,1 @@
+"""`init=`: a learner that starts from trained weights."""
