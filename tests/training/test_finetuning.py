@@ -205,7 +205,7 @@ def test_report_groups_the_runs_that_start_from_the_seeds_of_one_experiment(trai
         train(tmp_path / f"runs/{number}", *DENSE, "steps=1", f"init={source}")
     train(tmp_path / "runs/new", *DENSE, "steps=1")
     groups = {result.group.label: len(result.group.runs) for result in results.analyse(tmp_path / "runs").results}
-    assert groups == {"dense init=null": 1, "dense init=from/a": 2, "dense init=b/0": 1}
+    assert groups == {"dense": 1, "dense init=from/a": 2, "dense init=b/0": 1}
 
 
 def test_source_of_an_earlier_release_gives_its_offset(tmp_path):

@@ -20,8 +20,8 @@ from gst_cli.config.env import EnvConfig
 from gst_cli.policy import exported
 from gst_cli.policy.architecture import Player
 from gst_cli.policy.runtime import Origin, Policy
-from gst_cli.tasks import video
-from gst_cli.tasks.control import ControlTask, try_out
+from gst_cli.tasks import control, video
+from gst_cli.tasks.control import ControlTask
 from gst_cli.tasks.images.data import ImageData
 from gst_cli.training.scoring import Scores, accuracy, play
 
@@ -77,7 +77,7 @@ def _with_arguments(trial: Origin, given: Mapping[str, Any], spaces: Spaces) -> 
     values = keys.updated({"env": env}, keys.flatten(named))["env"]
     trial = dataclasses.replace(trial, env_options=checks.validate(EnvConfig, values, "env").options)
     with task_for(trial, spaces) as task:
-        try_out(task)
+        control.try_out(task)
     return trial
 
 
@@ -120,7 +120,8 @@ def main(words: Sequence[str]) -> None:
     film = video.destination(given.get("eval.video", "false"), path if path.is_dir() else path.parent)
     kind = exported.BY_SUFFIX.get(path.suffix.lower()) if path.is_file() else None
     policy = kind(path) if kind else load_policy(url or path)
-    trial = _with_arguments(trial_for(policy, given), given, policy.spaces)
+    trial = trial_for(policy, given)
+    trial = _with_arguments(trial, given, policy.spaces)
     if isinstance(policy, Policy):
         machine.use_threads(1)
     player: Player = policy.actor if isinstance(policy, Policy) else policy  # the run's own bits need its own kernels

@@ -80,4 +80,5 @@ def task(own: Settings, shown: Shown) -> str:
 def group(own: Settings, shown: Shown) -> str:
     heads = [own[ALGORITHM], own[METHOD]] if ALGORITHM in shown else [own[METHOD]]
     rest = (key for key in shown if not key.startswith("env.") and key not in (ALGORITHM, METHOD))
+    rest = (key for key in rest if key != identity.INIT or key in own)  # new weights go without saying
     return " ".join([*heads, *(_word(key, shown[key]) for key in rest)])

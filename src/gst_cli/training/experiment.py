@@ -35,11 +35,6 @@ class Experiment:
             self.workers.close()
             raise
         self.compression = Compression(config, self.learner, open_ended=self.setup.is_open_ended)
-        if adoption.compressor:
-            self.compression.load_state_dict({"compressor": adoption.compressor})
-        self.easing = (
-            Easing(self.learner, self.compression, config.warmup_steps, adoption.ease_steps) if config.init else None
-        )
         self.syncing = (Syncing if config.sync.sends else Direct)(config, self.learner, self.workers, self.compression)
         self.publishing = Publishing(config.sync, self.setup) if config.sync.store else None
         self.drift = Drift(self.learner, acting_dtype(config.sync)) if algo.task_kind == "text" else None
@@ -49,6 +44,11 @@ class Experiment:
             config.log.every_steps, self.learner.loss_names, self.compression, self.evaluation, sources
         )
         self.progress = Progress(config.steps, config.warmup_steps, config.gst.prune.window_episodes)
+        if adoption.compressor:
+            self.compression.load_state_dict({"compressor": adoption.compressor})
+        self.easing = (
+            Easing(self.learner, self.compression, config.warmup_steps, adoption.ease_steps) if config.init else None
+        )
 
     @property
     def callbacks(self) -> list[Callback]:
