@@ -101,6 +101,29 @@ def test_asynchronous_run_acts_on_older_weights_and_resumes_bit_for_bit(tmp_path
     assert summary(whole)["staleness"] == pytest.approx(1.1, abs=0.1)  # pruning publishes versions too
 
 
+def test_impalas_workers_run_free_through_a_death_and_a_resume(tmp_path):
+    """Every episode of the task has five steps and pays 5, so a step that is lost or repeated would show."""
+    words, folder = ("algo=impala", *toy("Constant"), "steps=1e6", "checkpoint.every_steps=230"), tmp_path / "run"
+    process = on_ray(folder, *words, "algo.queue_chunks=4", "gst.prune.window_episodes=1000")
+    (worker,) = worker_ids(process)
+    wait_for(lambda: has_trained(folder, 500), process)
+    os.kill(worker, signal.SIGKILL)
+    killed_at = int(rows(folder)[-1]["step"])
+    wait_for(lambda: has_trained(folder, killed_at + 500), process)
+    process.terminate()
+    process.communicate(timeout=240)
+    before = summary(folder)
+    assert (before["status"], before["worker_restarts"], before["episodes_restarted"]) == ("interrupted", 1, 3)
+    assert 0 < before["policy_lag"] <= before["policy_lag_max"]
+    assert 0 < before["utilisation"] < 1
+
+    result = gst_run(f"resume={folder}", f"steps={before['steps'] + 150}", cwd=tmp_path, through=loopback.PREFIX)
+    assert result.returncode == 0, result.stderr
+    after = summary(folder)
+    assert (after["episodes"] - before["episodes"], after["episodes_restarted"]) == (30, 3)
+    assert {row["episode_return"] for row in rows(folder)[1:]} == {"5.0"}
+
+
 def test_no_process_outlives_a_learner_that_is_killed(tmp_path):
     words = "algo=supervised", shaded_images(tmp_path / "images"), "steps=1000"
     process = on_ray(tmp_path / "run", *words)

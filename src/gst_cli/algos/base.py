@@ -51,8 +51,7 @@ class Transition(NamedTuple):
     truncated: bool
     starts_episode: bool
     stream: int = 0  # which environment it came from
-    # For an on-policy learner:
-    log_prob: float | None = None  # of the action, under the weights that chose it
+    log_prob: float | None = None  # of the action under the weights that chose it, for an on-policy learner
     learning_reward: float | None = None  # `reward` is the score, which this may clip or add to
     life_lost: bool = False  # ends the learner's episode, but not the game
 

@@ -6,7 +6,7 @@ Nothing here or in an algorithm's own `config.py` imports PyTorch until a learne
 import pkgutil
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from gst_cli.algos.base import Explorer, Learner
 from gst_cli.algos.budget import Budget
@@ -31,6 +31,19 @@ class Context:
     critic_plan: Plan
 
 
+class Chunking(NamedTuple):
+    """How workers that do not wait for the learner hand over their experience."""
+
+    rounds: int  # in a chunk, all on the same weights
+    queue: int  # the most chunks that one worker has begun and the learner has not
+    acting_time: float  # of a worker's step on the virtual clock, in steps of the learner's
+
+
+def share_left(step: int, anneal_steps: int) -> float:
+    """Of a rate that falls evenly. It never reaches 0, so that a longer run still learns."""
+    return max(1 - step / anneal_steps, 0.01) if anneal_steps else 1.0
+
+
 @section
 class AlgoConfig:
     name: str
@@ -53,6 +66,10 @@ class AlgoConfig:
     def rounds_ahead(self, blocking: bool) -> int:
         """How far workers in processes of their own run ahead of the learner: enough to act through one update."""
         return 0 if blocking else 1
+
+    def chunking(self, workers: int) -> Chunking | None:
+        """None if the workers act in rounds, as the learner asks."""
+        return None
 
     def check(self, context: Context) -> None:
         """Refuse what cannot work, whatever the task's spaces are."""

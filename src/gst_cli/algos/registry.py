@@ -4,7 +4,9 @@ import pkgutil
 
 from gst_cli.algos.a2c.config import A2CConfig
 from gst_cli.algos.config import AlgoConfig
+from gst_cli.algos.dqn.config import DQNConfig
 from gst_cli.algos.grpo.config import GRPOConfig
+from gst_cli.algos.impala.config import IMPALAConfig
 from gst_cli.algos.ppo.config import PPOConfig
 from gst_cli.algos.sac.config import SACConfig
 from gst_cli.algos.supervised.config import SupervisedConfig
@@ -15,8 +17,10 @@ from gst_cli.base.files import import_from_current_folder
 ALGORITHMS: dict[str, type[AlgoConfig]] = {
     "td3": TD3Config,
     "sac": SACConfig,
+    "dqn": DQNConfig,
     "a2c": A2CConfig,
     "ppo": PPOConfig,
+    "impala": IMPALAConfig,
     "supervised": SupervisedConfig,
     "grpo": GRPOConfig,
 }

@@ -16,6 +16,11 @@ def td_target(reward: np.ndarray, next_value: np.ndarray, terminated: np.ndarray
     return np.where(terminated, reward, reward + gamma * next_value)
 
 
+def double_q_target(rewards: np.ndarray, discounts: np.ndarray, online: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """R + discount·Q̄(s′, argmax Q(s′)) (van Hasselt et al., 2016). Both networks' values are [batch, actions]."""
+    return rewards + discounts * target[np.arange(len(target)), online.argmax(axis=1)]
+
+
 def td_errors(
     rewards: np.ndarray, values: np.ndarray, next_values: np.ndarray, terminated: np.ndarray, gamma: float
 ) -> np.ndarray:

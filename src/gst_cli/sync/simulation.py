@@ -84,12 +84,29 @@ class Simulation(Stateful):
         elapsed = self.totals.now - self.totals.measured_from
         return 1 - self.totals.waited / elapsed if elapsed else 1.0
 
+    @property
+    def is_delivered(self) -> bool:
+        """Whether every receiver has acknowledged the current version."""
+        return self._holders[self.publisher.version] == len(self._peers)
+
+    @property
+    def next_event(self) -> float:
+        """When a message next arrives or a delivery times out."""
+        return min(self._in_flight[0][0] if self._in_flight else math.inf, self._next_deadline())
+
     def measure_from_now(self) -> None:
         self.totals.measured_from, self.totals.waited = self.totals.now, 0.0
 
     def compute(self, seconds: float) -> None:
         """Time passes while the learner works, and the links go on delivering."""
-        end = self.totals.now + seconds
+        self._pass_time(self.totals.now + seconds)
+
+    def idle_until(self, end: float) -> None:
+        """The same, while the learner has nothing to do."""
+        self.totals.waited += end - self.totals.now
+        self._pass_time(end)
+
+    def _pass_time(self, end: float) -> None:
         self._start_deliveries()
         while self._handle_next_event(end):
             pass
@@ -99,12 +116,12 @@ class Simulation(Stateful):
         """Time passes until every receiver has acknowledged the current version."""
         began = self.totals.now
         self._start_deliveries()
-        while self._holders[self.publisher.version] < len(self._peers):
+        while not self.is_delivered:
             self._handle_next_event(math.inf)
         self.totals.waited += self.totals.now - began
 
     def _start_deliveries(self) -> None:
-        if self._holders[self.publisher.version] < len(self._peers):
+        if not self.is_delivered:
             for worker in range(len(self._peers)):
                 self._start_delivery(worker)
 

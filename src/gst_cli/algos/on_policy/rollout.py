@@ -16,12 +16,13 @@ class Rollout:
     """Transitions arrive stream by stream, so row t · streams + s is step t of stream s.
 
     A row's next observation is that of the row one step on, except where a time limit or the rollout's end cuts the
-    stream off. Only there is it kept, as a tail.
+    stream off. Only there is it kept, as a tail. Several `chunks` lie one after another in time, and are cut off from
+    each other in the same way, since each may be another worker's.
     """
 
-    def __init__(self, steps: int, streams: int, spaces: Spaces) -> None:
-        rows = steps * streams
-        self.shape = steps, streams
+    def __init__(self, steps: int, streams: int, spaces: Spaces, chunks: int = 1) -> None:
+        rows = chunks * steps * streams
+        self.shape, self._chunk_rows = (chunks * steps, streams), steps * streams
         self.observations = np.empty((rows, spaces.observation_size), np.uint8 if spaces.images else np.float32)
         self.actions = np.empty(rows, np.int64) if spaces.discrete else np.empty((rows, spaces.action_size), np.float32)
         self.log_probs = np.empty(rows, np.float32)  # under the weights that acted
@@ -37,15 +38,16 @@ class Rollout:
 
     def add(self, transition: Transition) -> None:
         row, streams = self.filled, self.shape[1]
-        assert transition.stream == row % streams
-        if transition.starts_episode and row >= streams and not self.ends[row - streams]:
+        assert transition.stream % streams == row % streams
+        within = row % self._chunk_rows
+        if transition.starts_episode and within >= streams and not self.ends[row - streams]:
             # A resume could not restore this stream's episode. What followed its last step is unknown.
             self.ends[row - streams], self.tails[row - streams] = True, self.observations[row - streams].copy()
         terminated = transition.terminated or transition.life_lost
         self.observations[row], self.actions[row] = transition.observation, transition.action
         self.log_probs[row], self.rewards[row] = transition.log_prob, transition.learning_reward
         self.terminated[row], self.ends[row] = terminated, terminated or transition.truncated
-        if not terminated and (transition.truncated or row + streams >= len(self.ends)):
+        if not terminated and (transition.truncated or within + streams >= self._chunk_rows):
             self.tails[row] = transition.next_observation
         self.filled += 1
 

@@ -32,6 +32,13 @@ def _simulation(config: Config, statistics: list[str], workers: Workers) -> Simu
     return Simulation(publisher, workers.receivers, link, sync.max_attempts, generator)
 
 
+def explained(error: NonFiniteWeightsError | LinkDownError, step: int) -> RunError:
+    if isinstance(error, NonFiniteWeightsError):
+        return RunError(f"the actor was not published at step {step}: {error}")
+    advice = "start with a lower sync.link.loss or sync.link.corruption, or resume with more sync.max_attempts"
+    return RunError(f"the link is down at step {step}: {error}; {advice}")
+
+
 class Syncing(Stateful):
     """Syncs every `every_updates` policy updates, and at once after pruning or a phase shift."""
 
@@ -61,16 +68,24 @@ class Syncing(Stateful):
         self.simulation.publisher.compile_kernels()
 
     def after_update(self, progress: Progress, losses: Losses) -> None:
-        stale = self._learner.policy_updates - self._synced_updates >= self._config.every_updates
-        due = stale or self._compression.changes > self._synced_changes
-        self._exchange(progress.step, self._config.compute_ms / 1e3, publish=due, blocking=self._config.blocking)
+        self._sync_after(progress.step)
         if progress.step <= self._warmup_steps:  # with no updates to send, any link would look good
             self.simulation.measure_from_now()
             return
         self._steps += 1
-        self._versions_behind += sum(
-            self.simulation.publisher.version - version for version in self._acted_on(self._adopted)
-        )
+        self._versions_behind += self._versions_stale()
+
+    def _versions_stale(self) -> int:
+        """Summed over the workers."""
+        return sum(self.simulation.publisher.version - version for version in self._acted_on(self._adopted))
+
+    @property
+    def _is_due(self) -> bool:
+        stale = self._learner.policy_updates - self._synced_updates >= self._config.every_updates
+        return stale or self._compression.changes > self._synced_changes
+
+    def _sync_after(self, step: int) -> None:
+        self._exchange(step, self._config.compute_ms / 1e3, publish=self._is_due, blocking=self._config.blocking)
 
     def _exchange(self, step: int, compute_seconds: float, *, publish: bool, blocking: bool) -> None:
         try:
@@ -78,11 +93,8 @@ class Syncing(Stateful):
             if publish:
                 self._publish()
                 self.simulation.wait() if blocking else self.simulation.compute(0)
-        except NonFiniteWeightsError as error:
-            raise RunError(f"the actor was not published at step {step}: {error}") from error
-        except LinkDownError as error:
-            advice = "start with a lower sync.link.loss or sync.link.corruption, or resume with more sync.max_attempts"
-            raise RunError(f"the link is down at step {step}: {error}; {advice}") from error
+        except (NonFiniteWeightsError, LinkDownError) as error:
+            raise explained(error, step) from error
         self._hand_over()
 
     def _publish(self) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gst_cli.algos.base import Experience
 from gst_cli.base.state import Stateful
+from gst_cli.config.schema import Config
 from gst_cli.policy.actor import Actor, Architecture
 from gst_cli.sync.protocol import Receiver
 
@@ -29,6 +30,9 @@ class Worker(Stateful, abc.ABC):
 
     def close(self) -> None:
         """Of its environments."""
+
+
+Build = Callable[[Config, int], Worker]  # from its number
 
 
 class ActingCopy(Worker):

@@ -1,0 +1,5 @@
+# @package _global_
+algo:
+  name: impala
+sync:
+  blocking: false
