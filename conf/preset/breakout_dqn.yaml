@@ -2,7 +2,7 @@
 # For 100,000 steps of any game: env=breakout algo=dqn env.id=ALE/Freeway-v5. docs/dqn.md has the sources.
 steps: 100_000
 algo:
-  network: small
+  encoder: small
   hidden_sizes: [256]
   warmup_steps: 5000
   batch_size: 32

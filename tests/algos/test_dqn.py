@@ -13,8 +13,9 @@ from gst_cli.algos.dqn.learner import EpsilonGreedy
 from gst_cli.algos.dqn.replay import FrameReplay
 from gst_cli.base.errors import InputError
 from gst_cli.base.signals import StopRequest
-from gst_cli.base.spaces import Picture, Spaces
+from gst_cli.base.spaces import Spaces
 from gst_cli.config import checks, compose
+from gst_cli.tasks.control import ControlTask
 from gst_cli.training import run
 from harness import advance, experiment, small, summary, toy
 
@@ -110,12 +111,12 @@ def test_no_batch_shows_a_frame_that_a_damaged_checkpoint_lost(lost):
 
 
 def test_images_beside_numbers_are_kept_as_bytes():
-    spaces = Spaces((7,), NUMBER.low, NUMBER.high, pictures=(Picture(1, (1, 2, 2)),))
-    replay, now, following = replay_of(spaces), [0.5, 1, 2, 3, 255, -0.25, 1e6], [1.5, 0, 0, 9, 8, 0.75, 2e6]
-    replay.add(step(np.float32(now), np.float32(following)))
+    task = ControlTask("toys:Signpost-v0", {})
+    replay, now, following = replay_of(task.spaces), task.reset(0), task.reset(1)
+    replay.add(step(now, following))
     batch = replay.sample(1, steps=1, gamma=1)
-    assert (batch.observations.tolist(), batch.following.tolist()) == ([now], [following])
-    assert (replay.columns["frame"][0].nbytes, replay.columns["numbers"][0].nbytes) == (4, 12)
+    assert np.array_equal([*batch.observations, *batch.following], [now, following])
+    assert (replay.columns["frame"][0].nbytes, replay.columns["numbers"][0].nbytes) == (36 * 36 + 36 * 40 * 3, 4)
 
 
 def test_atari_step_takes_one_frame_of_the_ring_and_its_clipped_reward():

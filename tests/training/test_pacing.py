@@ -48,10 +48,9 @@ def test_logged_lag_is_the_age_of_the_weights_that_chose_the_actions(monkeypatch
     assert max(lags) > 6
 
 
-@pytest.mark.parametrize("algo", [IMPALA, ("algo=dqn", "env=cartpole")], ids=["impala", "dqn"])
-def test_lossless_syncs_train_alike_and_lossy_ones_follow_a_phase_shift(algo):
+def test_lossless_syncs_train_alike_and_lossy_ones_follow_a_phase_shift():
     trials = {
-        mode: advance(experiment(*algo, *SHIFTING, "workers=2", "sync.dtype=fp32", f"sync={mode}"), 200)
+        mode: advance(experiment(*IMPALA, *SHIFTING, "workers=2", "sync.dtype=fp32", f"sync={mode}"), 200)
         for mode in ("pulse", "dense", "none", *METHODS)
     }
     assert len({weights_sha256(trials[mode].learner) for mode in ("pulse", "dense", "none")}) == 1

@@ -36,7 +36,7 @@ _FOR_IMAGES = {"nature": catalogue.nature, "small": _small}
 class DQNConfig(ControlConfig):
     learner_name = "gst_cli.algos.dqn.learner:DQN"
 
-    network: Annotated[str, one_of(*_FOR_IMAGES)] = "nature"
+    encoder: Annotated[str, one_of(*_FOR_IMAGES)] = "nature"
     hidden_sizes: Widths = (256, 256)
     warmup_steps: Whole = 2000
     batch_size: Count = 64
@@ -67,7 +67,7 @@ class DQNConfig(ControlConfig):
 
     def q_network(self, spaces: Spaces) -> Description:
         if spaces.images:
-            return _FOR_IMAGES[self.network](spaces.observation_shape, self.hidden_sizes, spaces.action_size)
+            return _FOR_IMAGES[self.encoder](spaces.observation_shape, self.hidden_sizes, spaces.action_size)
         if spaces.pictures:
             return catalogue.encoded(spaces.observation_size, spaces.pictures, self.hidden_sizes, spaces.action_size)
         return catalogue.mlp(spaces.observation_size, self.hidden_sizes, spaces.action_size)
