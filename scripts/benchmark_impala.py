@@ -19,7 +19,7 @@ from gst_cli.training import run
 
 SETTINGS = (
     "env=cartpole algo=impala runtime=ray steps=30000 sync.link.mbit_per_s=0.5 sync.link.latency_ms=2 "
-    "eval.every_steps=0 checkpoint.every_steps=0"
+    "algo.envs=8 algo.rollout_steps=16 algo.gamma=0.98 algo.gae_lambda=1 eval.every_steps=0 checkpoint.every_steps=0"
 )
 SYNCS = {"full": "sync=dense", "PULSE": "sync=pulse", "top-K": "sync=topk sync.keep=0.05"}
 FIELDS = ("utilisation", "steps_per_second", "policy_lag", "sync_bytes", "final_return")

@@ -137,7 +137,7 @@ def test_atari_step_takes_one_frame_of_the_ring_and_its_clipped_reward():
 @pytest.mark.parametrize("task", [("env=cartpole",), toy("Lamps")], ids=["vectors", "pixels"])
 def test_update_matches_autograd_with_a_huber_loss(task):
     words = "algo=dqn", *task, "algo.learning_rate=0.01", "algo.anneal_steps=0", "algo.max_grad_norm=0.05"
-    trial = advance(experiment(*words, "algo.return_steps=3", "algo.update_every_steps=1"), 100)
+    trial = advance(experiment(*words, "algo.return_steps=3", "algo.gamma=0.99", "algo.update_every_steps=1"), 100)
     learner, random = trial.learner, torch.Generator().manual_seed(0)
     q, transition, learner.policy_updates = learner.trainees["actor"], trial.workers.collect(), 1
     for parameter in q.target.parameters():

@@ -92,9 +92,8 @@ class FrameReplay(Stateful):
         for column in self.columns.values():
             column[places] = 0
         stacks, previous = self.columns["stack"][:held], self.columns["previous"][:held]
-        is_lost = ((first <= stacks) & (stacks < end)).any(axis=1)
-        is_lost[places] = True
-        previous[is_lost | np.isin(previous % self.capacity, np.flatnonzero(is_lost))] = _NO_ROW
+        lost = np.union1d(places, np.nonzero((first <= stacks) & (stacks < end))[0])
+        previous[lost] = previous[np.isin(previous % self.capacity, lost)] = _NO_ROW
         self._last_rows = {}
         self._loaded()
 

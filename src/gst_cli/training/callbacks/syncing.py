@@ -42,7 +42,14 @@ def explained(error: NonFiniteWeightsError | LinkDownError, step: int) -> RunErr
 class Syncing(Stateful):
     """Syncs every `every_updates` policy updates, and at once after pruning or a phase shift."""
 
-    saved = ("simulation", "_traffic", "_synced_updates", "_synced_changes", "_steps", "_versions_behind")
+    saved: tuple[str, ...] = (
+        "simulation",
+        "_traffic",
+        "_synced_updates",
+        "_synced_changes",
+        "_steps",
+        "_versions_behind",
+    )
 
     def __init__(self, config: Config, learner: Learner, workers: Workers, compression: Compression) -> None:
         weights, _ = learner.published()

@@ -45,7 +45,7 @@ def _steps(columns: list[list[Any]], rebuild: Callable[..., Experience]) -> list
 class FreeWorkers(Workers, abc.ABC):
     """The learner takes whole chunks, in the order in which they become ready. `Pacing` lets the time pass."""
 
-    saved = (*Workers.saved, "queue", "acted_on", "_taken_from")
+    saved: tuple[str, ...] = (*Workers.saved, "queue", "acted_on", "_taken_from")
 
     def __init__(self, members: Sequence[Worker], chunking: Chunking, rebuild: Callable[..., Experience]) -> None:
         super().__init__(members, rebuild)

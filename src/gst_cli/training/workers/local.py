@@ -54,7 +54,7 @@ class ActingCopy(Worker):
 class Workers(Stateful):
     """In a round each worker acts once in each of its environments, on the weights that it held at the start."""
 
-    saved = ("members", "waiting", "experience_bytes")
+    saved: tuple[str, ...] = ("members", "waiting", "experience_bytes")
 
     def __init__(self, members: Sequence[Worker], rebuild: Callable[..., Experience]) -> None:
         """`rebuild` makes a piece of experience from its fields."""
