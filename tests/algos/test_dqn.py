@@ -203,6 +203,6 @@ def test_what_cannot_work_is_refused(words, message):
 
 
 def test_cartpole_is_solved_with_blocks_of_four(tmp_path):
-    config = compose.load("env=cartpole", "algo=dqn", "recipe=classic", "eval.every_steps=0")
+    config = compose.load("env=cartpole", "algo=dqn", "recipe=classic", "steps=10000", "eval.every_steps=0")
     assert run.train(config, tmp_path, StopRequest()) >= 475
     assert summary(tmp_path)["block"] == 4

@@ -67,6 +67,6 @@ def test_first_step_is_rmsprops_on_the_summed_loss():
 
 
 def test_cartpole_is_solved_with_blocks_of_four_by_workers_that_lag(tmp_path):
-    config = compose.load("env=cartpole", "algo=impala", "recipe=classic", "steps=40000", "eval.every_steps=0")
+    config = compose.load("env=cartpole", "algo=impala", "recipe=classic", "steps=20000", "eval.every_steps=0")
     assert run.train(config, tmp_path, StopRequest()) >= 475
     assert (summary(tmp_path)["block"], summary(tmp_path)["policy_lag_max"]) == (4, 3)
