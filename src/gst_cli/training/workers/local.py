@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gst_cli.algos.base import Experience
 from gst_cli.base.state import Stateful
+from gst_cli.config.schema import Config
 from gst_cli.policy.actor import Actor, Architecture
 from gst_cli.sync.protocol import Receiver
 
@@ -31,6 +32,9 @@ class Worker(Stateful, abc.ABC):
         """Of its environments."""
 
 
+Build = Callable[[Config, int], Worker]  # from its number
+
+
 class ActingCopy(Worker):
     """A worker that holds an `Actor`."""
 
@@ -50,7 +54,7 @@ class ActingCopy(Worker):
 class Workers(Stateful):
     """In a round each worker acts once in each of its environments, on the weights that it held at the start."""
 
-    saved = ("members", "waiting", "experience_bytes")
+    saved: tuple[str, ...] = ("members", "waiting", "experience_bytes")
 
     def __init__(self, members: Sequence[Worker], rebuild: Callable[..., Experience]) -> None:
         """`rebuild` makes a piece of experience from its fields."""
