@@ -120,6 +120,7 @@ def main(words: Sequence[str]) -> None:
     film = video.destination(given.get("eval.video", "false"), path if path.is_dir() else path.parent)
     kind = exported.BY_SUFFIX.get(path.suffix.lower()) if path.is_file() else None
     policy = kind(path) if kind else load_policy(url or path)
+    control.require_trusted(policy.origin.env_id, policy.origin.env_options, None if url else path, given)
     trial = trial_for(policy, given)
     trial = _with_arguments(trial, given, policy.spaces)
     if isinstance(policy, Policy):

@@ -20,6 +20,7 @@ from gst_cli.policy import export, exported, file, graph, observations
 from gst_cli.policy.c import calibration, source
 from gst_cli.policy.c.program import Program
 from gst_cli.policy.runtime import Origin, Policy
+from gst_cli.tasks import control
 from gst_cli.training import scoring
 
 _ONNX_OPENING = re.compile(rb"\x08.\x12\x07gst-run", re.DOTALL)  # the protobuf fields ir_version and producer_name
@@ -124,6 +125,8 @@ def main(words: Sequence[str]) -> None:
     for target in targets:
         advice = f"move it away, or export a copy of {path.name} that has another name"
         files.require_ours(target, guards[target.suffix], advice)
+    if settings.dtype == "int8" and not ("observations" in given and str(given.get("eval.episodes")) == "0"):
+        control.require_trusted(policy.origin.env_id, policy.origin.env_options, path, given)
     report: list[str] = []
     if settings.format == "onnx":
         contents = graph.to_onnx(policy, expand=settings.expand), export.to_safetensors(policy)

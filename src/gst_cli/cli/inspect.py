@@ -83,9 +83,8 @@ def policy_sheet(policy: Policy, file_bytes: int, run: Path | None = None) -> di
 
 def as_text(sheet: dict[str, Any], policy: Policy) -> Iterator[str]:
     spaces = policy.spaces
-    actions = (
-        f"one of {spaces.action_size} choices" if spaces.discrete else f"actions of shape {list(spaces.low.shape)}"
-    )
+    is_one_choice = spaces.discrete and not spaces.choices
+    actions = f"one of {spaces.action_size} choices" if is_one_choice else f"actions of shape {list(spaces.low.shape)}"
     yield f"{sheet['env_id']} at step {sheet['trained_steps']:,}: {sheet['kind']}, {sheet['file_bytes']:,} bytes"
     yield f"From observations of shape {list(spaces.observation_shape)} to {actions}, with {sheet['dtype']} weights"
     yield "\nOne action"

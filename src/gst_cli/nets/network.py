@@ -16,8 +16,8 @@ from gst_cli.compress.optim import Gradients
 from gst_cli.compress.taping import Tapes, tables_of
 from gst_cli.kernels.structures import DENSE, STRUCTURES, Structure
 from gst_cli.kernels.tape import Tape
+from gst_cli.nets import branches, images, parts
 from gst_cli.nets import description as ops
-from gst_cli.nets import images, parts
 from gst_cli.nets.description import Description, Place
 from gst_cli.nets.passes import Passes
 from gst_cli.nets.products import live_blocks
@@ -131,21 +131,23 @@ class Network(nn.Sequential):
                 return layer
             case ops.Residual():
                 inner = [self._build(each, masks, generator) for each in place.inner]
-                return images.Residual(*inner) if len(place.inputs) == 3 else parts.Residual(*inner)
+                for_images = branches.Preactivated if operation.preactivated else images.Residual
+                return for_images(*inner) if len(place.inputs) == 3 else parts.Residual(*inner)
             case ops.Encode():
-                return images.Encode(operation, *(self._build(each, masks, generator) for each in place.inner))
+                encoder = branches.EncodeNumbers if operation.numbers else images.Encode
+                return encoder(operation, *(self._build(each, masks, generator) for each in place.inner))
             case ops.BatchNorm():
                 return parts.BatchNorm(features, operation.relu)
             case ops.ChannelNorm():
                 return nn.BatchNorm2d(features, ops.NORM_EPSILON)
             case ops.RMSNorm():
                 return parts.RMSNorm(features)
-            case ops.ReLU():
-                return nn.ReLU(inplace=self.takes_images)
+            case ops.ReLU():  # the first of a block must leave the block's input as it is
+                return nn.ReLU(inplace=self.takes_images and not place.name.endswith(".0"))
             case ops.Dropout():
                 return images.Dropout(self.noise)
             case ops.MaxPool():
-                return nn.MaxPool2d(operation.kernel, operation.stride)
+                return nn.MaxPool2d(operation.kernel, operation.stride, operation.padding)
             case ops.AveragePool():
                 return nn.AdaptiveAvgPool2d(1)
             case ops.Flatten():

@@ -24,7 +24,7 @@ class Rollout:
         rows = chunks * steps * streams
         self.shape, self._chunk_rows = (chunks * steps, streams), steps * streams
         self.observations = np.empty((rows, spaces.observation_size), np.uint8 if spaces.images else np.float32)
-        self.actions = np.empty(rows, np.int64) if spaces.discrete else np.empty((rows, spaces.action_size), np.float32)
+        self.actions = spaces.blank_actions(rows)
         self.log_probs = np.empty(rows, np.float32)  # under the weights that acted
         self.rewards = np.empty(rows, np.float32)
         self.terminated = np.empty(rows, bool)

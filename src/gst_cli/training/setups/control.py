@@ -82,7 +82,7 @@ class ControlSetup(Setup):
     def __init__(self, config: Config) -> None:
         assert isinstance(config.algo, ControlConfig)
         self._config = config
-        self._evaluation_task = config.env.make()
+        self._evaluation_task = config.env.make(evaluating=True)
         self.spaces = self._evaluation_task.spaces
         self.is_open_ended = self._evaluation_task.time_limit is None
         self.learner = config.algo.learner(self.spaces, config.context)
