@@ -124,7 +124,8 @@ def outcome(folder):
     events = EventAccumulator(str(folder / "tensorboard"), purge_orphaned_data=False).Reload()
     tags = set(events.Tags()["scalars"]) - set(CLOCKS)
     scalars = {tag: [(event.step, event.value) for event in events.Scalars(tag)] for tag in tags}
-    return figures, rows(folder, clocks=False), scalars, min(folder.glob("policy.*")).read_bytes()
+    policies = [path.read_bytes() for path in (min(folder.glob("policy.*")), *folder.glob("best.gst"))]
+    return figures, rows(folder, clocks=False), scalars, policies
 
 
 def contents(folder):

@@ -151,6 +151,15 @@ def test_given_arguments_replace_the_policys_own_and_the_rest_stay(odd, capsys, 
     assert scored(capsys, odd, *words.split())["mean_return"] == expected
 
 
+def test_given_wrappers_replace_the_policys_own_which_otherwise_stay(tmp_path, capsys):
+    def capped(most):
+        return f"env.wrappers=[{{gymnasium.wrappers.ClipReward:{{max_reward:{most}}}}}]"
+
+    train(tmp_path, *toy("Odd"), "+env.kwargs.terminate_at=3", "+env.kwargs.prize=7", capped(4), "steps=1")
+    expected = {"env.kwargs.prize=9": 4, capped(5): 5, "env.wrappers=[]": 7}
+    assert {word: scored(capsys, tmp_path, word)["mean_return"] for word in expected} == expected
+
+
 @pytest.mark.parametrize(
     ("word", "message"),
     [

@@ -26,7 +26,8 @@ from gst_cli.tasks.images.data import ImageData
 from gst_cli.training.scoring import Scores, accuracy, play
 
 TRIAL_KEYS = ("seed", "eval.episodes", "eval.sample", "env.id", "env.data_dir")
-_KWARGS, _TIME_LIMIT = "env.kwargs", "env.max_episode_steps"
+_KWARGS, _WRAPPERS = "env.kwargs", "env.wrappers"
+_TASK_KEYS = (_KWARGS, _WRAPPERS, "env.max_episode_steps")
 
 
 @dataclass(frozen=True)
@@ -64,16 +65,15 @@ def trial_for(policy: Policy | exported.Exported, given: Mapping[str, Any]) -> O
 
 
 def _with_arguments(trial: Origin, given: Mapping[str, Any], spaces: Spaces) -> Origin:
-    """The task's arguments that are given, over those that it had."""
-    named = {
-        key: value for key, value in given.items() if key in (_KWARGS, _TIME_LIMIT) or key.startswith(f"{_KWARGS}.")
-    }
+    """The task's arguments that are given, over those that it had. Wrappers replace all of its own."""
+    named = {key: value for key, value in given.items() if key in _TASK_KEYS or key.startswith(f"{_KWARGS}.")}
     if not named:
         return trial
     if trial.classes:
         raise InputError(f"a classifier takes no {next(iter(named))}; name other images with env.data_dir")
     had = dict(trial.env_options)
     env = {"id": trial.env_id, "max_episode_steps": had.pop("max_episode_steps", None), "kwargs": had}
+    env["wrappers"] = had.pop(_WRAPPERS, ())
     values = keys.updated({"env": env}, keys.flatten(named))["env"]
     trial = dataclasses.replace(trial, env_options=checks.validate(EnvConfig, values, "env").options)
     with task_for(trial, spaces) as task:
@@ -114,7 +114,7 @@ def _film(player: Player, trial: Origin, spaces: Spaces, destination: video.Dest
 
 def main(words: Sequence[str]) -> None:
     arguments = [key for word in words if (key := overrides.parse(word).key_or_group).startswith(f"{_KWARGS}.")]
-    given = options.read(words, "command=eval", ("path", *TRIAL_KEYS, "eval.video", _KWARGS, _TIME_LIMIT, *arguments))
+    given = options.read(words, "command=eval", ("path", *TRIAL_KEYS, "eval.video", *_TASK_KEYS, *arguments))
     url = given["path"] if bucket.is_url(str(given.get("path"))) else None
     path = Path() if url else options.existing_path(given, "path", "command=eval")
     film = video.destination(given.get("eval.video", "false"), path if path.is_dir() else path.parent)

@@ -8,7 +8,7 @@ from gst_cli.base.state import Stateful
 from gst_cli.compress.views import view
 from gst_cli.policy.architecture import CLIP
 
-_EPSILON = 1e-8
+EPSILON = 1e-8
 
 
 class Normalizer(nn.Module):
@@ -51,7 +51,7 @@ class RunningMoments(Stateful):
     @property
     def scale(self) -> np.ndarray:
         """One over the deviation."""
-        return (self._squares / self._count + _EPSILON) ** -0.5
+        return (self._squares / self._count + EPSILON) ** -0.5
 
     def write_to(self, normalizer: Normalizer) -> None:
         if self._count:

@@ -201,6 +201,7 @@ class ControlTask:
         observation, reward, terminated, truncated, info = self.env.step(self.own_action(unit_action))
         score = np.asarray(reward, float).item()
         for_learner = float(info.get(signals.LEARNING_REWARD, score)), bool(info.get(signals.LIFE_LOST))
+        self.info: dict[str, Any] = info  # of the latest step
         return Outcome(self._for_network(observation), score, bool(terminated), bool(truncated), *for_learner)
 
     def remade(self, **more: Any) -> "ControlTask":

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
-from gst_cli.algos.base import Learner, Losses
+from gst_cli.algos.base import Losses
 from gst_cli.base.errors import RunError
 from gst_cli.training.progress import Progress
 from gst_cli.training.workers.local import Workers
+
+
+class Updater(Protocol):
+    def update(self, experience: Any) -> Losses: ...
 
 
 class Callback(Protocol):
@@ -15,7 +19,7 @@ class Callback(Protocol):
 
 
 def run(
-    progress: Progress, workers: Workers, learner: Learner, callbacks: Sequence[Callback], stop: Callable[[], bool]
+    progress: Progress, workers: Workers, learner: Updater, callbacks: Sequence[Callback], stop: Callable[[], bool]
 ) -> None:
     while progress.step < progress.total_steps and not stop():
         experience = workers.collect()
