@@ -72,7 +72,7 @@ def small(*words):
     base = SMALL
     if "algo=supervised" in words:
         base = SMALL_CLASSIFIER
-    elif "algo=a2c" in words or "algo=ppo" in words:
+    elif {"algo=a2c", "algo=ppo", "algo=impala"} & set(words):
         base = (*SMALL_ON_POLICY, *(("algo.batch_size=10", "algo.epochs=2") if "algo=ppo" in words else ()))
     return list({word.partition("=")[0]: word for word in (*base, *words)}.values())
 

@@ -138,7 +138,7 @@ def test_standard_cubic_timetable_runs_from_20_to_80_percent():
         ("env=arithmetic algo=td3", "algo=grpo goes with env=arithmetic"),
         ("env=hopper algo=grpo", "algo=grpo goes with env=arithmetic"),
         ("env=arithmetic gst=gst", "use gst=dense"),
-        ("env=arithmetic algo.gamma=1", "algo.gamma is a key of algo=td3, sac, a2c, ppo only"),
+        ("env=arithmetic algo.gamma=1", "algo.gamma is a key of algo=td3, sac, dqn, a2c, ppo, impala only"),
         ("env=arithmetic algo.group_size=1", "algo.group_size=1 is not valid"),
         ("env=arithmetic algo.model=/no/such/folder", "cannot be loaded"),
         ("sync.link.loss=20", "sync.link.loss=20"),

@@ -17,7 +17,13 @@ CUBIC = ("gst.prune.schedule=cubic", "gst.prune.start_step=0", "gst.s_shift=0.5"
 # The checkpoint falls within a round of the environments and within a rollout, after the phase shift.
 STEPS = ("steps=150", "checkpoint.every_steps=91", "gst.prune.end_step=120", "eval.episodes=1")
 BATCHES = ("steps=5", "checkpoint.every_steps=3", "gst.prune.end_step=4", "gst.prune.every_steps=1")
+DQN = ("algo=dqn", "algo.warmup_steps=60", "algo.buffer_size=70", "algo.batch_size=4", "algo.target_every_updates=5")
+IMPALA = ("algo=impala", "workers=3", "algo.rollout_steps=3", "algo.batch_chunks=2")
 TASKS = [
+    pytest.param(("env=cartpole", *DQN, "workers=2", "algo.noise_hold_steps=9"), id="cartpole-dqn"),
+    pytest.param(("env=breakout", *DQN, "algo.update_every_steps=8"), id="breakout-dqn"),
+    pytest.param(("env=cartpole", *IMPALA, "sync=topk", "sync.link.latency_ms=30", *FAULTS), id="cartpole-impala"),
+    pytest.param(("env=pendulum", *IMPALA, "sync=none", "algo.acting_time=4.5"), id="pendulum-impala"),
     pytest.param(("env=cartpole", "algo=ppo"), id="cartpole-ppo"),
     pytest.param(("env=cartpole", "algo=a2c", "workers=2", "sync.blocking=false", *FAULTS), id="cartpole-a2c"),
     pytest.param(("env=hopper", "algo=ppo", "sync=none", "env.max_episode_steps=7"), id="hopper"),

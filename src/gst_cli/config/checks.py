@@ -36,10 +36,13 @@ def validate(schema: type[Schema], values: Mapping[str, Any], *within: str) -> S
 
 
 def with_customs(values: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A null `eval.sample` becomes the task's custom."""
+    """A null `eval.sample` becomes the task's custom, if the policy can sample."""
     match values:
         case {"eval": {"sample": None} as section, "env": {"id": str(env_id)}}:
-            return {**values, "eval": {**section, "sample": atari.is_game(env_id)}}
+            algo = values.get("algo")
+            kind = ALGORITHMS.get(str(algo.get("name"))) if isinstance(algo, dict) else None
+            can_sample = kind is None or kind.is_stochastic
+            return {**values, "eval": {**section, "sample": can_sample and atari.is_game(env_id)}}
     return values
 
 

@@ -58,7 +58,13 @@ def _impala_convolutions() -> Iterator[Plain | Residual]:
     yield ReLU()
 
 
-ENCODERS = {"nature": _nature_convolutions, "impala": _impala_convolutions}
+def _small_convolutions() -> Iterator[Plain | Residual]:
+    """After data-efficient Rainbow (van Hasselt et al., 2019). The windows do not overlap."""
+    for channels in (32, 64):
+        yield from (Conv(channels, 5, 5, gain=_RELU_GAIN), ReLU())
+
+
+ENCODERS = {"nature": _nature_convolutions, "impala": _impala_convolutions, "small": _small_convolutions}
 
 
 def for_image(image_shape: Sequence[int], hidden: Sequence[int], outputs: int, encoder: str) -> Description:

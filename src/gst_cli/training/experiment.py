@@ -8,6 +8,7 @@ from gst_cli.training.callbacks.compression import Compression
 from gst_cli.training.callbacks.drift import Drift
 from gst_cli.training.callbacks.evaluation import Evaluation
 from gst_cli.training.callbacks.metrics import Metrics, Source
+from gst_cli.training.callbacks.pacing import Pacing
 from gst_cli.training.callbacks.publishing import Publishing
 from gst_cli.training.callbacks.syncing import Direct, Syncing
 from gst_cli.training.finetuning.adopting import Adoption, adopt
@@ -35,7 +36,8 @@ class Experiment:
             self.workers.close()
             raise
         self.compression = Compression(config, self.learner, open_ended=self.setup.is_open_ended)
-        self.syncing = (Syncing if config.sync.sends else Direct)(config, self.learner, self.workers, self.compression)
+        syncing = Pacing if algo.chunking(config.workers) else Syncing if config.sync.sends else Direct
+        self.syncing = syncing(config, self.learner, self.workers, self.compression)
         self.publishing = Publishing(config.sync, self.setup) if config.sync.store else None
         self.drift = Drift(self.learner, acting_dtype(config.sync)) if algo.task_kind == "text" else None
         self.evaluation = Evaluation(config.eval, self.setup)

@@ -1,7 +1,6 @@
 """DQN's keys and networks."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import Field
@@ -14,29 +13,17 @@ from gst_cli.base.errors import InputError
 from gst_cli.base.fields import NUMBER, Count, Positive, Share, Whole, Widths, one_of, section
 from gst_cli.base.spaces import Spaces, image_axes
 from gst_cli.nets import catalogue
-from gst_cli.nets.description import Conv, Description, Flatten, Linear, Operation, Pixels, ReLU
+from gst_cli.nets.description import Description
 from gst_cli.tasks import atari, football
 
 Steps = Annotated[int, Field(ge=1, le=10_000), NUMBER]
-
-
-def _small(image_shape: Sequence[int], hidden: Sequence[int], outputs: int) -> Description:
-    """After data-efficient Rainbow (van Hasselt et al., 2019): two convolutions whose windows do not overlap."""
-    gain = math.sqrt(2)
-    operations: list[Operation] = [Conv(32, 5, 5, gain=gain), ReLU(), Conv(64, 5, 5, gain=gain), ReLU(), Flatten()]
-    for width in hidden:
-        operations += [Linear(width, gain=gain), ReLU()]
-    return Description(tuple(image_shape), (*operations, Linear(outputs, gain=1.0)), Pixels())
-
-
-_FOR_IMAGES = {"nature": catalogue.nature, "small": _small}
 
 
 @section
 class DQNConfig(ControlConfig):
     learner_name = "gst_cli.algos.dqn.learner:DQN"
 
-    encoder: Annotated[str, one_of(*_FOR_IMAGES)] = "nature"
+    encoder: Annotated[str, one_of(*catalogue.ENCODERS)] = "nature"
     hidden_sizes: Widths = (256, 256)
     warmup_steps: Whole = 2000
     batch_size: Count = 64
@@ -67,9 +54,11 @@ class DQNConfig(ControlConfig):
 
     def q_network(self, spaces: Spaces) -> Description:
         if spaces.images:
-            return _FOR_IMAGES[self.encoder](spaces.observation_shape, self.hidden_sizes, spaces.action_size)
-        if spaces.pictures:
-            return catalogue.encoded(spaces.observation_size, spaces.pictures, self.hidden_sizes, spaces.action_size)
+            return catalogue.for_image(spaces.observation_shape, self.hidden_sizes, spaces.action_size, self.encoder)
+        if members := spaces.encoded:
+            return catalogue.encoded(
+                spaces.observation_size, members, self.hidden_sizes, spaces.action_size, self.encoder
+            )
         return catalogue.mlp(spaces.observation_size, self.hidden_sizes, spaces.action_size)
 
     def layout(self, spaces: Spaces, env_id: str) -> Layout:

@@ -1,5 +1,6 @@
 """PPO's own keys."""
 
+from gst_cli.algos.config import share_left
 from gst_cli.algos.on_policy.config import OnPolicyConfig
 from gst_cli.base.fields import Count, Rate, Whole, section
 
@@ -14,8 +15,8 @@ class PPOConfig(OnPolicyConfig):
     anneal_steps: Whole = 0
 
     def share_left(self, step: int) -> float:
-        """Of the rate and the clip. It never reaches 0, so that a longer run still learns."""
-        return max(1 - step / self.anneal_steps, 0.01) if self.anneal_steps else 1.0
+        """Of the rate and the clip."""
+        return share_left(step, self.anneal_steps)
 
     def batch_rows(self, workers: int) -> int:
         return min(self.batch_size, self.steps_per_update(workers))

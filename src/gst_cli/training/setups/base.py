@@ -15,8 +15,10 @@ from gst_cli.policy import following, writing
 from gst_cli.policy.actor import Actor
 from gst_cli.training.progress import Progress
 from gst_cli.training.scoring import Scores
-from gst_cli.training.workers.local import ActingCopy, Workers
-from gst_cli.training.workers.remote import Build, RayWorkers
+from gst_cli.training.workers.free import ClockedWorkers
+from gst_cli.training.workers.free_remote import FreeRayWorkers
+from gst_cli.training.workers.local import ActingCopy, Build, Workers
+from gst_cli.training.workers.remote import RayWorkers
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
@@ -50,6 +52,10 @@ class Setup(abc.ABC):
 
 def hire(config: Config, build: Build, rebuild: Callable[..., Experience], copy: ActingCopy) -> Workers:
     """The workers, here or on Ray. In the second case `copy` holds the first one's weights here."""
+    if chunking := config.algo.chunking(config.workers):
+        if config.runtime == "ray":
+            return FreeRayWorkers(config, chunking, build, rebuild, copy)
+        return ClockedWorkers(config, chunking, build, rebuild)
     if config.runtime == "ray":
         return RayWorkers(config, build, rebuild, copy)
     return Workers([build(config, number) for number in range(config.workers)], rebuild)

@@ -56,9 +56,7 @@ class ControlWorker(ActingCopy):
             action = actions[n, ...]
             following, reward, terminated, truncated, learning_reward, life_lost = task.step(action)
             step = observations[n], action, reward, following, terminated, truncated, starts[n], self._first_stream + n
-            transitions.append(
-                Transition(*step, log_probs[n], learning_reward, life_lost) if log_probs else Transition(*step)
-            )
+            transitions.append(Transition(*step, log_probs[n] if log_probs else None, learning_reward, life_lost))
         return transitions
 
     def abandon_episodes(self) -> None:
