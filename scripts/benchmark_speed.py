@@ -109,7 +109,7 @@ class Result:
 
 
 def measure(env: str, cores: int, round_: int, contestant: str, threads: int, args: argparse.Namespace) -> Result:
-    steps = args.steps or STEPS.get(env, 1000)
+    steps = args.steps or STEPS.get(env, 5000 if args.contest == "gpu" else 1000)
     own = contestants(env, args)[contestant]
     words = settings(env, steps, args.data_dir) + own.words.split()
     words += [f"threads={threads}", f"seed={round_}", "eval.episodes=1", "eval.every_steps=0"]

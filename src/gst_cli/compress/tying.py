@@ -19,11 +19,15 @@ def _choices(structure: Structure, device: torch.device, dtype: torch.dtype) -> 
     return functional.one_hot(torch.tensor(structure.index)).to(device, dtype)
 
 
+def _products_are_exact() -> bool:
+    return not (torch.is_autocast_enabled() or torch.backends.cuda.matmul.allow_tf32)
+
+
 def expand(stored: Tensor, structure: Structure, in_features: int, out_features: int) -> Tensor:
     """The matrix that the stored values stand for. Under autograd a value's gradient is the sum over its entries."""
     if structure.block == 1:
         return stored.squeeze(0).mT
-    if stored.is_cuda and stored.is_floating_point():  # in two kernels, where the way below launches dozens
+    if stored.is_cuda and stored.is_floating_point() and _products_are_exact():  # in two kernels, not dozens
         blocks = torch.einsum("ijv,v...ab->...jaib", _choices(structure, stored.device, stored.dtype), stored)
         return blocks.flatten(-4, -3).flatten(-2)[..., :in_features, :out_features].mT
     # Indexing by a tensor would sum gradients in an order that varies between threads.

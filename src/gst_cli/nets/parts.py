@@ -61,7 +61,7 @@ class Linear(TiedLinear):
         return outputs.relu() if self.relu else outputs
 
     def record(self, recorder: Recorder, x: Sheet) -> tuple[Sheet, WayBack]:
-        products = Products(self, recorder.width, relu=self.relu, regrows=self._regrows)
+        products = Products(self, recorder, relu=self.relu, regrows=self._regrows)
         y = products.forward(recorder, x)
         for sheet in (x, y) if self.relu else (x,):
             recorder.keep(sheet)

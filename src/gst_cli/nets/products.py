@@ -40,16 +40,17 @@ def _padded(floats: int) -> int:
 class Products:
     """Matrices of weights are [in/B, out/B], with rows `_row` apart. `hat` marks what is in the basis."""
 
-    def __init__(self, layer: TiedLayer, width: int, *, relu: bool, regrows: bool) -> None:
+    def __init__(self, layer: TiedLayer, recorder: Recorder, *, relu: bool, regrows: bool) -> None:
         """A layer that `regrows` needs the gradients of its pruned values too."""
-        basis = BASES[layer.structure]
+        basis, width = BASES[layer.structure], recorder.width
         self._layer, self._width, self._relu, self._products = layer, width, relu, basis.products
         self._steps, self._is_tied = linear.transforms(layer.structure), layer.structure.block > 1
         self._alive = live_blocks(layer, width)
         self._count = 0 if self._alive is None else int(self._alive.sum())
         self._all_gradients = regrows or self._alive is None
         _, self._inputs, self._outputs = layer.values.shape
-        self._is_copied = self._is_tied or self._all_gradients  # or else the stored values are that matrix
+        only_acts = width == LANES and not recorder.is_traced  # and so reads each weight once
+        self._is_copied = self._is_tied or (self._all_gradients and not only_acts)  # or else read where it is stored
         self._row = _padded(self._outputs) if self._is_copied else self._outputs
         self._matrix = self._inputs * self._row
         self._x_slice, self._y_slice = (features * width + LINE for features in (self._inputs, self._outputs))
@@ -86,6 +87,7 @@ class Products:
         layer, count, y = self._layer, len(self._products), recorder.sheet(self._layer.out_features)
         w_hat, entries, x_space, y_space = recorder.scratch(count * self._matrix, count * self._count, *self._hats)
         pattern = self._weights(recorder, w_hat, entries, by_output=True)
+        w_hat = w_hat if self._is_copied else place(layer.values)
         biased = layer.bias is not None
         for tile in recorder.tiles:
             x_hat, y_hat = self._into_basis(recorder, x, tile, x_space), y_space if self._is_tied else y.at(tile)

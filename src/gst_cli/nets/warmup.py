@@ -25,9 +25,9 @@ def compile_kernels(trainees: Iterable[Trainee]) -> None:
             images.compile_kernels(network, network.description)
             for structure in structures - {DENSE}:
                 grouped.compile_kernels(structure)
-        elif network.runs_fast:
+        else:  # beside a GPU too, for the copies that act
             compile_mlp(structures)
-        if network.runs_fast and any(isinstance(part, parts.BatchNorm) for part in network.children()):
+        if any(isinstance(part, parts.BatchNorm) for part in network.children()):
             _compile(norms)
 
 

@@ -1,5 +1,6 @@
 """A whole update as one CUDA graph, since launching its hundreds of small kernels takes far longer than they do."""
 
+import gc
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -34,6 +35,7 @@ class Graphs(Tensors):
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
+        gc.collect()  # an earlier run's graphs, which would spoil a capture if they went during it
         self._stream, self._second = torch.cuda.Stream(self.device), torch.cuda.Stream(self.device)
         self._recordings = Tapes([])
         self._now = _Recording()

@@ -78,6 +78,13 @@ def project(chances: np.ndarray, reward: np.ndarray, discount: np.ndarray) -> np
     return result
 
 
+def project_without_scattering(chances: Array, reward: Array, discount: Array, centres: Array) -> Array:
+    """The same for tensors on a GPU, which would scatter in any order. It takes memory for every pair of bins."""
+    moved = (reward + discount * centres).clamp(-SUPPORT, SUPPORT)
+    nearness = 1 - (moved[..., None] - centres).abs() * ((len(centres) - 1) / (2 * SUPPORT))
+    return (chances[:, None] @ nearness.clamp(min=0))[:, 0]
+
+
 def _softmax(logits: Array) -> tuple[Array, Array, Array]:
     """The chances, and their logarithms as two terms: log-odds against the likeliest bin, less each row's total."""
     if not isinstance(logits, np.ndarray):
@@ -128,11 +135,10 @@ class Binned(Values):
         return namespace(chances).einsum("rb,b->r", chances, self._centres)[:, None], chances
 
     def target(self, following: Array, reward: Array, terminated: Array, gamma: float) -> Array:
-        if isinstance(following, np.ndarray):
-            return project(following, reward.ravel(), np.float32(gamma) * ~terminated.ravel())
-        moved = (reward + gamma * ~terminated * self._centres).clamp(-SUPPORT, SUPPORT)
-        nearness = 1 - (moved[..., None] - self._centres).abs() * ((len(self._centres) - 1) / (2 * SUPPORT))
-        return (following[:, None] @ nearness.clamp(min=0))[:, 0]  # scattering would add in any order
+        if getattr(following, "is_cuda", False):
+            return project_without_scattering(following, reward, gamma * ~terminated, self._centres)
+        discount = np.float32(gamma) * ~np.asarray(terminated).ravel()
+        return namespace(following).asarray(project(np.asarray(following), np.asarray(reward).ravel(), discount))
 
     def loss(self, outputs: Array, target: Array) -> tuple[Array, Array]:
         chances, odds, totals = _softmax(outputs)
