@@ -69,6 +69,7 @@ class Doom(gymnasium.Env):
         game = self._game = vizdoom.DoomGame()
         game.load_config(str(Path(vizdoom.scenarios_path, f"{scenario}.cfg")))
         game.set_window_visible(False)
+        game.add_game_args("+movebob 0")  # the engine carries the sway of the weapon over to the next episode
         game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
         game.set_screen_format(vizdoom.ScreenFormat.RGB24)
         count, own_limit = game.get_available_buttons_size(), -(-game.get_episode_timeout() // FRAME_SKIP)
