@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from gst_cli.report.runs import SIZE
 from gst_cli.runs import identity
 from gst_cli.runs.identity import ALGORITHM, METHOD, TASK, Settings
 
@@ -80,5 +81,5 @@ def task(own: Settings, shown: Shown) -> str:
 def group(own: Settings, shown: Shown) -> str:
     heads = [own[ALGORITHM], own[METHOD]] if ALGORITHM in shown else [own[METHOD]]
     rest = (key for key in shown if not key.startswith("env.") and key not in (ALGORITHM, METHOD))
-    rest = (key for key in rest if key != identity.INIT or key in own)  # new weights go without saying
+    rest = (key for key in rest if key not in (identity.INIT, SIZE) or key in own)  # none goes without saying
     return " ".join([*heads, *(_word(key, shown[key]) for key in rest)])

@@ -19,6 +19,7 @@ from gst_cli.runs.checkpoint import documents
 from gst_cli.runs.identity import Settings
 
 FINISHED = "finished"
+SIZE = "algo.parameters"  # no key: only a report gives it to a run
 FIGURES = (
     *("final_return", "compression_avg", "compression_final", "sync_bytes", "wall_seconds", "stored_values_avg"),
     *("score", "final_success_rate"),
@@ -156,6 +157,21 @@ def _with_one_place(runs: list[Run]) -> Iterator[Run]:
         yield replace(run, settings=own)
 
 
+def _with_sizes(runs: list[Run]) -> Iterator[Run]:
+    """Equal settings can mean other networks: an earlier release had fewer encoders, or a task's module has changed."""
+
+    def shaping(run: Run) -> identity.Identity:
+        return identity.identity(run.settings, only="env.") | identity.identity(run.settings, only="algo.")
+
+    own = {run: int(size) for run in runs if not math.isnan(size := run.figure("parameters_dense"))}
+    sizes = defaultdict(set)
+    for run, size in own.items():
+        sizes[shaping(run)].add(size)
+    for run in runs:
+        is_ambiguous = run in own and len(sizes[shaping(run)]) > 1
+        yield replace(run, settings={**run.settings, SIZE: own[run]}) if is_ambiguous else run
+
+
 def read(directory: Path, name: str) -> Run:
     run = Run(name, "unfinished")
     try:
@@ -177,4 +193,4 @@ def find(root: Path, score: Score = LAST) -> list[Run]:
         name = directory.relative_to(root).as_posix()
         found.append(Run(name, "unreadable", str(error.strerror)) if error else read(directory, name))
     named = _with_one_source(list(_with_one_place(sorted(found, key=lambda run: _natural(run.name)))))
-    return [_scored(run, score) for run in named]
+    return [_scored(run, score) for run in _with_sizes(list(named))]

@@ -14,9 +14,10 @@ from gst_cli.base.fields import NUMBER, Count, Positive, Share, Whole, Widths, o
 from gst_cli.base.spaces import Spaces, image_axes
 from gst_cli.nets import catalogue
 from gst_cli.nets.description import Description
-from gst_cli.tasks import atari, football
+from gst_cli.tasks import atari, doom, football
 
 Steps = Annotated[int, Field(ge=1, le=10_000), NUMBER]
+_STACKS = (atari.is_game, atari.STACK), (football.is_scenario, football.STACK), (doom.is_scenario, doom.STACK)
 
 
 @section
@@ -39,6 +40,7 @@ class DQNConfig(ControlConfig):
     epsilon: Share = 0.01
     epsilon_steps: Count = 50_000
     noise_hold_steps: Steps = 1
+    normalize_observations: bool | None = None
 
     @property
     def idle_steps(self) -> int:
@@ -61,11 +63,15 @@ class DQNConfig(ControlConfig):
             )
         return catalogue.mlp(spaces.observation_size, self.hidden_sizes, spaces.action_size)
 
+    def normalizes(self, spaces: Spaces) -> bool:
+        """Unless told otherwise only numbers beside an image, whose features they would drown."""
+        return bool(spaces.encoded) if self.normalize_observations is None else self.normalize_observations
+
     def layout(self, spaces: Spaces, env_id: str) -> Layout:
         shape = spaces.observation_shape
         channels = shape[image_axes(shape)[0]] if spaces.images else 1
         if self.stacked_frames is None:
-            usual = atari.STACK if atari.is_game(env_id) else football.STACK if football.is_scenario(env_id) else 1
+            usual = next((frames for is_its_task, frames in _STACKS if is_its_task(env_id)), 1)
             return Layout(spaces, 1 if channels % usual else usual)
         if channels % self.stacked_frames:
             has = f"shows images of {channels} channels" if spaces.images else "does not show a single image"

@@ -16,6 +16,7 @@ from gst_cli.compress.accounting import Workload
 from gst_cli.compress.optim import Adam, step_clipped
 from gst_cli.compress.trainee import Trainee
 from gst_cli.policy.actor import Actor
+from gst_cli.policy.normalizer import Normalizer, RunningMoments
 
 _ADAM_EPSILON = 1.5e-4  # Rainbow's
 
@@ -45,7 +46,7 @@ class EpsilonGreedy(Explorer):
 class DQN(ActorLearner):
     explorer = EpsilonGreedy
     loss_names = ("value_loss", "value_predicted")
-    saved = ("_steps", "policy_updates", "trainees", "_replay")
+    saved = ("_steps", "policy_updates", "trainees", "_replay", "_moments")
 
     def __init__(self, config: DQNConfig, spaces: Spaces, context: Context) -> None:
         self._config = config
@@ -54,7 +55,9 @@ class DQN(ActorLearner):
         optimizer = Adam(network, config.learning_rate, epsilon=_ADAM_EPSILON, fast_path=context.fast_path)
         self._q = Trainee(network, optimizer, context.actor_plan, with_target=True)
         self.trainees = {"actor": self._q}
-        self.actor = Actor(network, None, "categorical")
+        numbers = len(network.description.vector_columns) * config.normalizes(spaces)
+        self.actor = Actor(network, Normalizer(numbers) if numbers else None, "categorical")
+        self._moments = RunningMoments(numbers)
         layout, order = config.layout(spaces, context.env_id), seeding.generator(context.seed, Source.REPLAY)
         self._replay = FrameReplay(config.buffer_size, layout, order)
         self.ring = self._replay
@@ -63,6 +66,9 @@ class DQN(ActorLearner):
     def update(self, transition: Transition) -> Losses:
         config, q = self._config, self._q
         self._replay.add(transition)
+        if self.actor.normalizer is not None:
+            self._moments.add(transition.observation[self.actor.columns])
+            self._moments.write_to(self.actor.normalizer)
         self._steps += 1
         if (trained := self._steps - config.warmup_steps) <= 0 or trained % config.update_every_steps:
             return {}
@@ -75,9 +81,10 @@ class DQN(ActorLearner):
     def _learn(self, batch: Batch) -> Losses:
         """One step down the mean Huber loss, whose slope is the error clipped to ±1."""
         q, rows = self._q, len(batch.actions)
-        following = q.network.infer(batch.following), q.target.infer(batch.following)
-        targets = returns.double_q_target(batch.rewards, batch.discounts, *following)
-        values, pullback = q.network.trace(batch.observations)
+        now, following = map(self.actor.normalize, (batch.observations, batch.following))
+        next_values = q.network.infer(following), q.target.infer(following)
+        targets = returns.double_q_target(batch.rewards, batch.discounts, *next_values)
+        values, pullback = q.network.trace(now)
         taken = np.arange(rows), batch.actions
         errors = values[taken] - targets
         slopes, by_values = errors.clip(-1, 1), np.zeros_like(values)
@@ -88,3 +95,7 @@ class DQN(ActorLearner):
 
     def workloads(self) -> list[Workload]:
         return [Workload(self._q.network, self._config.batch_size, 3, 1, 1, 1 / self._config.target_every_updates)]
+
+    def _loaded(self) -> None:
+        if self.actor.normalizer is not None:
+            self._moments.write_to(self.actor.normalizer)

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,11 @@ from gst_cli.policy.actor import Actor
 from gst_cli.policy.architecture import Architecture
 from gst_cli.runs import identity, resuming, settings, start
 from gst_cli.runs.checkpoint import store
+from gst_cli.tasks import wrappers
 from gst_cli.tasks.images.data import ImageData
 from gst_cli.training.callbacks.compression import Compression
 
-_SHAPING_KEYS = ("recipe", "algo.hidden_sizes", "algo.actor_hidden_sizes", "algo.normalize_observations")
+_SHAPING_KEYS = ("recipe", "algo.hidden_sizes", "algo.actor_hidden_sizes", "algo.encoder")
 _BY_HEAD = {"tanh": "algo=td3", "squashed": "algo=sac", "gaussian": "algo=ppo"}
 
 
@@ -68,16 +69,28 @@ def _describe(architecture: Architecture) -> str:
     return f"a {architecture.head} head on layers of {widths}{' and normalised observations' * architecture.normalized}"
 
 
+def _input_settings(theirs: Architecture, ours: Architecture) -> Iterator[str]:
+    """Those by which this run would take its observations as the source does. The policy alone tells them."""
+    given, own = theirs.network.encoders, ours.network.encoders
+    if bool(given) != bool(own):
+        yield f"env.encode_images={str(bool(given)).lower()}"
+    elif len(given) < len(own):
+        yield "+env.is_before_number_encoders=true"
+    if theirs.normalized != ours.normalized:
+        yield f"algo.normalize_observations={str(theirs.normalized).lower()}"
+
+
 def _advice(config: Config, run: Path, theirs: Architecture, ours: Architecture) -> str:
+    words = list(_input_settings(theirs, ours))
     with contextlib.suppress(ValueError):  # the policy lies in no run's folder
         source, own = settings.read(run), identity.settings_of(config)
-        words = [f"algo={source[identity.ALGORITHM]}"] * (theirs.head != ours.head)
+        words[:0] = [f"algo={source[identity.ALGORITHM]}"] * (theirs.head != ours.head)
         for key in (key for key in _SHAPING_KEYS if key in source and source[key] != own.get(key)):
             words.append(f"{key}={list(source[key]) if isinstance(source[key], tuple) else source[key]}")
-        if words:
-            return f"its run had {' '.join(words).replace(', ', ',').replace('=None', '=null')}"
-    if theirs.head != ours.head and theirs.head in _BY_HEAD:
+    if theirs.head != ours.head and theirs.head in _BY_HEAD and not any(word.startswith("algo=") for word in words):
         return f"use {_BY_HEAD[theirs.head]}"
+    if words:
+        return f"its run had {' '.join(words).replace(', ', ',').replace('=None', '=null')}"
     return f"give this run the source's algo, {', '.join(_SHAPING_KEYS)}"
 
 
@@ -87,8 +100,10 @@ def read(config: Config) -> Source:
     policy = policy_file.load(found.policy)
     spaces = _spaces(dataclasses.replace(config, env=dataclasses.replace(config.env, offset=None)))
     if (has := policy.spaces.describe()) != (needs := spaces.describe()):
+        had = policy.origin.env_options.get(wrappers.KEY)
+        advice = f"; its run had {wrappers.KEY}={had or []}" * (had != config.env.options.get(wrappers.KEY))
         raise InputError(
-            f"init={config.init} is for {policy.origin.env_id}, with {has}, but {config.env.id} has {needs}"
+            f"init={config.init} is for {policy.origin.env_id}, with {has}, but {config.env.id} has {needs}{advice}"
         )
     theirs, ours = _untied(policy.architecture), _untied(_untrained(config, spaces).actor.architecture)
     if theirs != ours:
