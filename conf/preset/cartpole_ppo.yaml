@@ -5,6 +5,7 @@ algo:
   rollout_steps: 64
   batch_size: 128
   learning_rate: 1.0e-3
+  anneal_steps: 50_000
   gamma: 0.98
 gst:
   prune:

@@ -142,7 +142,7 @@ def test_export_that_cannot_be_scored_is_refused_by_its_cause(run):
     for name, content, message in [
         ("a.c", b"int main;", "does not say which task"),
         ("a.c", ours[:-9], "does not compile: .*error"),
-        ("a.c", ours.replace(b'"version":1', b'"version":2'), "upgrade"),
+        ("a.c", ours.replace(b'"version":2', b'"version":3'), "upgrade"),
         ("a.c", ours.replace(b'"head":"tanh"', b'"head":1'), "damaged: its head"),
         ("a.onnx", b"\x08\x07\x12", "not an ONNX model"),
         ("a.onnx", old, "write it again"),

@@ -8,6 +8,7 @@ import gymnasium
 import pytest
 
 from gst_cli import load_policy
+from gst_cli.algos.td3.learner import TD3
 from gst_cli.base.errors import InputError, RunError
 from gst_cli.cli import evaluate
 from gst_cli.training.scoring import Scores
@@ -72,17 +73,14 @@ def fail_at(patch, call):
     return pytest.raises(RunError, match="diverged")
 
 
-def test_best_policy_scores_what_the_best_evaluation_did_also_after_the_episodes_change(tmp_path, capsys):
-    result = train(
-        tmp_path,
-        *WORDS,
-        "algo.learning_rate=0.03",
-        "algo.warmup_steps=20",
-        "seed=2",
-        "algo.gamma=0",
-        *toy("Peak"),
-        "env.id=Peak-v0",
-    )
+def test_best_policy_scores_what_the_best_evaluation_did_also_after_the_episodes_change(tmp_path, capsys, monkeypatch):
+    def update_and_spoil(learner, transition, update=TD3.update):
+        if learner.policy_updates == 15:
+            learner.actor.body.layers[-1].bias.data.fill_(3)
+        return update(learner, transition)
+
+    monkeypatch.setattr(TD3, "update", update_and_spoil)
+    result = train(tmp_path, *WORDS, *toy("Peak"), "env.id=Peak-v0")
     logged = {int(row["step"]): float(row["eval_return"]) for row in rows(tmp_path) if row["eval_return"] != "nan"}
     assert result["best_return"] == logged[result["best_step"]] == max(logged.values()) > result["final_return"]
     best = scored(capsys, tmp_path / "best.gst")

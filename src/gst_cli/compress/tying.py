@@ -19,7 +19,9 @@ def _choices(structure: Structure, device: torch.device, dtype: torch.dtype) -> 
     return functional.one_hot(torch.tensor(structure.index)).to(device, dtype)
 
 
-def _products_are_exact() -> bool:
+def _multiplies_exactly_on_gpu(stored: Tensor) -> bool:
+    if not (isinstance(stored, Tensor) and stored.is_cuda and stored.is_floating_point()):  # torch.fx gives a proxy
+        return False
     return not (torch.is_autocast_enabled() or torch.backends.cuda.matmul.allow_tf32)
 
 
@@ -27,7 +29,7 @@ def expand(stored: Tensor, structure: Structure, in_features: int, out_features:
     """The matrix that the stored values stand for. Under autograd a value's gradient is the sum over its entries."""
     if structure.block == 1:
         return stored.squeeze(0).mT
-    if stored.is_cuda and stored.is_floating_point() and _products_are_exact():  # in two kernels, not dozens
+    if _multiplies_exactly_on_gpu(stored):  # in two kernels, where the way below launches dozens
         blocks = torch.einsum("ijv,v...ab->...jaib", _choices(structure, stored.device, stored.dtype), stored)
         return blocks.flatten(-4, -3).flatten(-2)[..., :in_features, :out_features].mT
     # Indexing by a tensor would sum gradients in an order that varies between threads.
