@@ -30,6 +30,7 @@ SB3 = "benchmark_peer.py stable_baselines3"
 class Contestant(NamedTuple):
     words: str
     peer: str = ""  # its script, which takes the config of those words
+    threads: int = 0  # if not as many as there are cores
 
 
 # In each contest the first is the one that the others are compared with.
@@ -54,6 +55,12 @@ CONTESTS = {
         "classic, dense": Contestant("algo=td3 recipe=classic gst=dense"),
         "Stable-Baselines3's TD3": Contestant(f"{CLASSIC} algo.hidden_sizes=[400,300]", SB3),
         "Stable-Baselines3's SAC": Contestant("algo=sac recipe=classic", SB3),
+    },
+    "cores": {
+        "2 threads": Contestant("algo=td3 gst.block=4", threads=2),
+        "1 thread": Contestant("algo=td3 gst.block=4", threads=1),
+        "classic, 2 threads": Contestant(f"{CLASSIC} gst.block=4", threads=2),
+        "classic, 1 thread": Contestant(f"{CLASSIC} gst.block=4", threads=1),
     },
     "gpu": {
         "B = 4": Contestant(f"{CLASSIC} gst.block=4 device=cuda"),
@@ -193,7 +200,11 @@ def main() -> None:
     for env in args.envs:
         for cores in args.cores:
             entered = contestants(env, args).items()
-            turns = [(name, n) for name, each in entered for n in (sorted({1, cores}) if each.peer else [cores])]
+            turns = [
+                (name, n)
+                for name, each in entered
+                for n in (sorted({1, cores}) if each.peer else [each.threads or cores])
+            ]
             table = [measure(env, cores, round_, *turn, args) for round_ in range(args.rounds) for turn in turns]
             report(table)
             results += table
