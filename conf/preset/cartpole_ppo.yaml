@@ -7,6 +7,7 @@ algo:
   learning_rate: 1.0e-3
   anneal_steps: 50_000
   gamma: 0.98
+  normalize_observations: false # with it, about one seed in four ends below 475
 gst:
   prune:
     window_episodes: 10
