@@ -51,7 +51,7 @@ def time_off_policy(peer: str, config: dict) -> float:
         gradient_steps=1,
         policy_kwargs={"net_arch": algo["hidden_sizes"]},
         seed=config["seed"],
-        device=config["device"],
+        device="cpu",
     )
     clock = Clock(algo["warmup_steps"] + SETTLING_STEPS)
     model.learn(config["steps"], callback=clock)

@@ -62,16 +62,6 @@ CONTESTS = {
         "classic, 2 threads": Contestant(f"{CLASSIC} gst.block=4", threads=2),
         "classic, 1 thread": Contestant(f"{CLASSIC} gst.block=4", threads=1),
     },
-    "gpu": {
-        "B = 4": Contestant(f"{CLASSIC} gst.block=4 device=cuda"),
-        "B = 4, no sync": Contestant(f"{CLASSIC} gst.block=4 device=cuda sync=none"),
-        "B = 4, no graph": Contestant(f"{CLASSIC} gst.block=4 device=cuda fast_path=false"),
-        "B = 4, on the CPU": Contestant(f"{CLASSIC} gst.block=4"),
-        "dense": Contestant(f"{CLASSIC} gst=dense device=cuda"),
-        "Stable-Baselines3": Contestant(f"{CLASSIC} device=cuda", SB3),
-        "dense in CUDA graphs": Contestant(f"{CLASSIC} device=cuda", "benchmark_graphed.py"),
-        "modern, B = 4": Contestant("algo=td3 gst.block=4 device=cuda"),
-    },
 }
 # Timed steps per run, in whole rollouts, for each task that has another algorithm than TD3.
 STEPS = {
@@ -116,7 +106,7 @@ class Result:
 
 
 def measure(env: str, cores: int, round_: int, contestant: str, threads: int, args: argparse.Namespace) -> Result:
-    steps = args.steps or STEPS.get(env, 5000 if args.contest == "gpu" else 1000)
+    steps = args.steps or STEPS.get(env, 1000)
     own = contestants(env, args)[contestant]
     words = settings(env, steps, args.data_dir) + own.words.split()
     words += [f"threads={threads}", f"seed={round_}", "eval.episodes=1", "eval.every_steps=0"]

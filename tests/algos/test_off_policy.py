@@ -131,8 +131,6 @@ def test_projection_keeps_the_total_and_the_mean(bins, discount, share):
     reward = 5 * (1 - discount) * share
     (moved,) = values.project(np.float32(chances), np.float32([reward]), np.float32([discount]))
     assert moved.min() >= -1e-7
-    given = map(torch.tensor, (chances, [[reward]], [[discount]], centres))
-    np.testing.assert_allclose(values.project_without_scattering(*given)[0], moved, atol=1e-4)
     assert (moved.sum(), moved @ centres) == pytest.approx((1, reward + discount * chances[0] @ centres), abs=1e-4)
 
 

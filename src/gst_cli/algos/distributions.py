@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from gst_cli.algos.squashed import Draw
 from gst_cli.policy.architecture import Player, by_choice
 
 _HALF_LOG_TAU = math.log(math.tau) / 2
+# A squashed policy's outputs are the means, and then the log deviations, which a tanh keeps between −5 and 2.
+_LOG_STD_CENTRE, _LOG_STD_RADIUS = -1.5, 3.5
+_LOG_DENSITY = -0.5 * math.log(2 * math.pi) - 2 * math.log(2)
 
 
 class Categorical:
@@ -69,6 +72,35 @@ class Gaussian:
         weighted = weights[:, None] * noise
         by_log_std = (weighted * noise).sum(axis=0) - (float(weights.sum()) + bonus)
         return self._log_scale + len(self._std) / 2, weighted / self._std, by_log_std
+
+
+class Draw(NamedTuple):
+    """From a squashed Gaussian: action = tanh(u) for u = mean + deviation·noise. All are [batch, actions]."""
+
+    action: np.ndarray
+    u: np.ndarray
+    noise: np.ndarray
+    squashed: np.ndarray  # the log deviation, in units of its range
+    offset: np.ndarray  # deviation·noise
+
+    @classmethod
+    def of(cls, outputs: np.ndarray, noise: np.ndarray) -> "Draw":
+        mean, squashed = outputs[:, : noise.shape[1]], np.tanh(outputs[:, noise.shape[1] :])
+        offset = np.exp(_LOG_STD_CENTRE + _LOG_STD_RADIUS * squashed) * noise
+        u = mean + offset
+        return cls(np.tanh(u), u, noise, squashed, offset)
+
+    @property
+    def log_prob(self) -> np.ndarray:
+        """[batch, 1]. It uses log(1 − tanh²u) = 2·(log 2 − |u| − log(1 + e^(−2|u|))), which cannot overflow."""
+        size, log_std = np.abs(self.u), _LOG_STD_CENTRE + _LOG_STD_RADIUS * self.squashed
+        terms = _LOG_DENSITY - 0.5 * self.noise**2 - log_std + 2 * (size + np.log1p(np.exp(-2 * size)))
+        return terms.sum(axis=1, keepdims=True)
+
+    def pull_back(self, by_action: np.ndarray, by_log_prob: float) -> np.ndarray:
+        """To the actor's outputs, with the noise held."""
+        by_u = by_action * (1 - self.action**2) + 2 * by_log_prob * self.action
+        return np.hstack((by_u, (by_u * self.offset - by_log_prob) * _LOG_STD_RADIUS * (1 - self.squashed**2)))
 
 
 Distribution = Categorical | MultiCategorical | Gaussian

@@ -17,17 +17,8 @@ def build(description: Description, plan: Plan, context: Context, generator: tor
     return Network(description, description.covered_by(plan), **options, generator=generator).to(context.device)
 
 
-def _on_host(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Those on a GPU come in one copy, since each copy waits for it."""
-    if not (far := {name: tensor for name, tensor in weights.items() if not tensor.is_cpu}):
-        return weights
-    flat = torch.cat([tensor.detach().flatten() for tensor in far.values()]).cpu()
-    pieces = flat.split([tensor.numel() for tensor in far.values()])
-    return weights | {name: piece.view(far[name].shape) for name, piece in zip(far, pieces, strict=True)}
-
-
 class ActorLearner(Learner):
     actor: Actor
 
     def published(self) -> tuple[dict[str, Tensor], bytes]:
-        return _on_host(self.actor.weights()), self.actor.architecture.encode()
+        return self.actor.weights(), self.actor.architecture.encode()

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gst_cli.base.arrays import Feed, as_it_is
 from gst_cli.compress.layers import TiedLayer
 from gst_cli.compress.taping import Packed, Tapes, place, tables_of
 from gst_cli.kernels import steps
@@ -38,15 +37,6 @@ class Slot:
     def mask(self) -> Tensor | None:
         return self.module.mask if self.attribute == "values" and isinstance(self.module, TiedLayer) else None
 
-    def keep(self, gradient: np.ndarray | Tensor) -> None:
-        """On a GPU always in the same memory, since several graphs write it in turn."""
-        if not isinstance(gradient, Tensor) or gradient.is_cpu:
-            self.gradient = gradient
-        elif isinstance(self.gradient, Tensor) and self.gradient.device == gradient.device:
-            self.gradient.copy_(gradient)
-        else:
-            self.gradient = gradient.clone()
-
 
 class Optimizer(abc.ABC):
     """Each rule is written twice: as a kernel, and in PyTorch for other devices and types."""
@@ -74,38 +64,34 @@ class Optimizer(abc.ABC):
     def _constants(self) -> tuple[float, ...]: ...
 
     @abc.abstractmethod
-    def _apply(self, values: list[Tensor], gradients: list[Tensor], feed: Feed) -> None: ...
+    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> None: ...
 
-    def step(self, gradients: Gradients, scale: float = 1.0, feed: Feed = as_it_is) -> None:
-        """`gradients` are in the order of the network's `parameters()`, and are multiplied by `scale`.
-
-        Off the fast path, Adam takes every number that changes from step to step through `feed`.
-        """
+    def step(self, gradients: Gradients, scale: float = 1.0) -> None:
+        """`gradients` are in the order of the network's `parameters()`, and are multiplied by `scale`."""
+        self.steps += 1
         for number, slot in enumerate(self.slots.values() if self.keeps_gradients else ()):
             if slot.mask is not None:
-                slot.keep(gradients[number])
+                slot.gradient = gradients[number]
         if self.runs_fast:
-            self.steps += 1
             self._run(self._kernel, gradients, np.array([scale, *self._constants()], np.float32))
             return
-        values = [slot.parameter.detach() for slot in self.slots.values()]
-        tensors = self._alive(gradients)
-        self._apply(values, tensors if scale == 1 else [scale * tensor for tensor in tensors], feed)
+        for slot, gradient in zip(self.slots.values(), gradients, strict=True):
+            values = slot.parameter.detach()
+            self._apply(values, scale * torch.as_tensor(gradient, device=values.device), slot.moments)
+            if (mask := slot.mask) is not None:
+                for tensor in (values, *slot.moments.values()):
+                    tensor.masked_fill_(~mask, 0)
 
     def square_norm(self, gradients: Gradients) -> float:
         """Of the gradients of the values that are alive: the others take no step, so they must not shorten one."""
-        if not self.runs_fast:
-            return sum(float(tensor.square().sum()) for tensor in self._alive(gradients))
-        self._run(steps.add_squares, gradients, total := np.zeros(1, np.float32))
-        return float(total[0])
-
-    def _alive(self, gradients: Gradients) -> list[Tensor]:
-        """A pruned value and its moments are zero, and with no gradient they stay so."""
-        tensors = []
+        if self.runs_fast:
+            self._run(steps.add_squares, gradients, result := np.zeros(1, np.float32))
+            return float(result[0])
+        total = 0.0
         for slot, gradient in zip(self.slots.values(), gradients, strict=True):
-            tensor = torch.as_tensor(gradient).to(slot.parameter)
-            tensors.append((tensor if slot.mask is None else torch.where(slot.mask, tensor, 0)).contiguous())
-        return tensors
+            tensor = torch.as_tensor(gradient, device=slot.parameter.device)
+            total += float((tensor if slot.mask is None else tensor * slot.mask).square().sum())
+        return total
 
     def _run(self, kernel: Step, gradients: Gradients, numbers: np.ndarray) -> None:
         tape, shapes = self._tapes.get(kernel, lambda: self._written(kernel))
@@ -130,9 +116,6 @@ class Optimizer(abc.ABC):
             else:
                 tape.add(kernel, place(slot.parameter), *given, *map(place, slot.moments.values()))
         return tape, [tuple(slot.parameter.shape) for slot in self.slots.values()]
-
-    def _moments(self, name: str) -> list[Tensor]:
-        return [slot.moments[name] for slot in self.slots.values()]
 
     def compile_kernels(self) -> None:
         if self.runs_fast:
@@ -173,15 +156,10 @@ class Adam(Optimizer):
         step_size, correction = self.learning_rate / (1 - first**count), (1 - second**count) ** -0.5
         return 1 - first, 1 - second, step_size, correction, self.epsilon, 1 - self.learning_rate * self.weight_decay
 
-    def _count_step(self) -> np.ndarray:
-        self.steps += 1
-        return np.array([self.steps, self.learning_rate], np.float32)
-
-    def _apply(self, values: list[Tensor], gradients: list[Tensor], feed: Feed) -> None:
-        count, rate = torch.as_tensor(feed(self._count_step), device=values[0].device)
-        tensors: Any = values, gradients, self._moments("mean"), self._moments("square"), [], [count] * len(values)
-        settings: Any = {"beta1": ADAM_DECAYS[0], "beta2": ADAM_DECAYS[1], "amsgrad": False, "maximize": False}
-        torch._fused_adamw_(*tensors, lr=rate, weight_decay=self.weight_decay, eps=self.epsilon, **settings)
+    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> None:
+        mean_rate, square_rate, step_size, correction, epsilon, kept = self._constants()
+        mean, square = moments["mean"].lerp_(gradient, mean_rate), moments["square"].lerp_(gradient**2, square_rate)
+        values.mul_(kept).addcdiv_(mean, square.sqrt() * correction + epsilon, value=-step_size)
 
 
 class RMSprop(Optimizer):
@@ -196,11 +174,11 @@ class RMSprop(Optimizer):
     def _constants(self) -> tuple[float, ...]:
         return 0.01, self.learning_rate, self.epsilon
 
-    def _apply(self, values: list[Tensor], gradients: list[Tensor], feed: Feed) -> None:
-        self.steps += 1
+    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> None:
         square_rate, step_size, epsilon = self._constants()
-        for value, gradient, square in zip(values, gradients, self._moments("square"), strict=True):
-            value.addcdiv_(gradient, (square.lerp_(gradient**2, square_rate) + epsilon).sqrt(), value=-step_size)
+        values.addcdiv_(
+            gradient, (moments["square"].lerp_(gradient**2, square_rate) + epsilon).sqrt(), value=-step_size
+        )
 
 
 class SGD(Optimizer):
@@ -215,11 +193,9 @@ class SGD(Optimizer):
     def _constants(self) -> tuple[float, ...]:
         return self.momentum, self.learning_rate, self.weight_decay
 
-    def _apply(self, values: list[Tensor], gradients: list[Tensor], feed: Feed) -> None:
-        self.steps += 1
-        for value, gradient, mean in zip(values, gradients, self._moments("mean"), strict=True):
-            mean.mul_(self.momentum).add_(gradient).add_(value, alpha=self.weight_decay)
-            value.sub_(mean, alpha=self.learning_rate)
+    def _apply(self, values: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> None:
+        mean = moments["mean"].mul_(self.momentum).add_(gradient).add_(values, alpha=self.weight_decay)
+        values.sub_(mean, alpha=self.learning_rate)
 
 
 def step_clipped(work: Sequence[tuple[Optimizer, Gradients]], max_norm: float) -> None:

@@ -3,8 +3,6 @@
 The axes in between are a convolution's kernel positions, each of which has a matrix of its own.
 """
 
-import functools
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -12,26 +10,10 @@ from torch.nn import functional
 from gst_cli.kernels.structures import Structure
 
 
-@functools.cache
-@torch.inference_mode(False)
-def _choices(structure: Structure, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """[output slice, input slice, stored value]: 1 where the entry takes the value."""
-    return functional.one_hot(torch.tensor(structure.index)).to(device, dtype)
-
-
-def _multiplies_exactly_on_gpu(stored: Tensor) -> bool:
-    if not (isinstance(stored, Tensor) and stored.is_cuda and stored.is_floating_point()):  # torch.fx gives a proxy
-        return False
-    return not (torch.is_autocast_enabled() or torch.backends.cuda.matmul.allow_tf32)
-
-
 def expand(stored: Tensor, structure: Structure, in_features: int, out_features: int) -> Tensor:
     """The matrix that the stored values stand for. Under autograd a value's gradient is the sum over its entries."""
     if structure.block == 1:
         return stored.squeeze(0).mT
-    if _multiplies_exactly_on_gpu(stored):  # in two kernels, where the way below launches dozens
-        blocks = torch.einsum("ijv,v...ab->...jaib", _choices(structure, stored.device, stored.dtype), stored)
-        return blocks.flatten(-4, -3).flatten(-2)[..., :in_features, :out_features].mT
     # Indexing by a tensor would sum gradients in an order that varies between threads.
     values = stored.unbind()
     rows = [torch.cat([values[value] for value in row], dim=-2) for row in structure.index]

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gst_cli.base.arrays import Array
 from gst_cli.compress.layers import TiedConv2d, TiedLayer, tied_layers
 from gst_cli.compress.optim import Gradients
 from gst_cli.compress.taping import Tapes, tables_of
@@ -29,10 +28,10 @@ _ALL_ROWS = slice(None)
 class Pullback(Protocol):
     """Takes the gradient of a loss by a network's outputs back through the network. Use it once, before any update."""
 
-    def to_weights(self, gradient: Array) -> Gradients:
+    def to_weights(self, gradient: np.ndarray) -> Gradients:
         """In the order of `parameters()`. A pruned value's may be given as zero, unless the network `regrows`."""
 
-    def to_inputs(self, gradient: Array, features: range) -> Array: ...
+    def to_inputs(self, gradient: np.ndarray, features: range) -> np.ndarray: ...
 
 
 @dataclass(slots=True)
@@ -41,15 +40,15 @@ class _FastPullback:
     memory: Memory
     in_features: int
 
-    def to_weights(self, gradient: Array) -> Gradients:
+    def to_weights(self, gradient: np.ndarray) -> Gradients:
         return self.passes.to_weights(self._checked(gradient), self.memory)
 
-    def to_inputs(self, gradient: Array, features: range) -> Array:
+    def to_inputs(self, gradient: np.ndarray, features: range) -> np.ndarray:
         if features.step != 1 or not 0 <= features.start <= features.stop <= self.in_features:
             raise ValueError(f"{features} is not a run of the {self.in_features} input features")
         return self.passes.to_inputs(self._checked(gradient), self.memory, features)
 
-    def _checked(self, gradient: Array) -> np.ndarray:
+    def _checked(self, gradient: np.ndarray) -> np.ndarray:
         if gradient.shape != self.passes.shape:
             raise ValueError(f"expected a gradient of shape {self.passes.shape}, got {gradient.shape}")
         return np.ascontiguousarray(gradient, np.float32)
@@ -61,21 +60,12 @@ class _AutogradPullback:
     inputs: Tensor
     outputs: Tensor
 
-    def to_weights(self, gradient: Array) -> Gradients:
-        return torch.autograd.grad(self.outputs, self.parameters, _like(self.outputs, gradient))
+    def to_weights(self, gradient: np.ndarray) -> Gradients:
+        return torch.autograd.grad(self.outputs, self.parameters, self.outputs.new_tensor(gradient))
 
-    def to_inputs(self, gradient: Array, features: range) -> Array:
-        (of_inputs,) = torch.autograd.grad(self.outputs, self.inputs, _like(self.outputs, gradient))
-        return _of_kind(gradient, of_inputs[:, features.start : features.stop])
-
-
-def _like(model: Tensor, array: Array) -> Tensor:
-    """A copy."""
-    return array.to(model, copy=True) if isinstance(array, Tensor) else model.new_tensor(array)
-
-
-def _of_kind(given: Array, result: Tensor) -> Array:
-    return result.detach() if isinstance(given, Tensor) else result.numpy(force=True)
+    def to_inputs(self, gradient: np.ndarray, features: range) -> np.ndarray:
+        (of_inputs,) = torch.autograd.grad(self.outputs, self.inputs, self.outputs.new_tensor(gradient))
+        return of_inputs[:, features.start : features.stop].numpy(force=True)
 
 
 _restructured = functools.lru_cache(Description.with_structures)
@@ -87,7 +77,6 @@ class Network(nn.Sequential):
     Those two work on arrays of [batch, features], because autograd and PyTorch's dispatcher would cost a third of a
     tied update. They read only the first columns, so an actor and a critic can share one array. With `training`,
     dropout is on and batch norm uses the batch's moments. Every row counts towards those, but only `rows` give outputs.
-    Off the fast path, a network for vectors also takes tensors, and then gives tensors, which stay on its device.
     """
 
     def __init__(
@@ -167,14 +156,16 @@ class Network(nn.Sequential):
         """Of a layer's blocks, on the fast path, for a batch of so many rows."""
         return 1.0 if (alive := live_blocks(layer, tile_width(rows))) is None else float(alive.mean())
 
-    def infer(self, inputs: Array, *, training: bool = False, rows: slice = _ALL_ROWS) -> Array:
+    def infer(self, inputs: np.ndarray, *, training: bool = False, rows: slice = _ALL_ROWS) -> np.ndarray:
         if self.runs_fast:
             inputs = np.ascontiguousarray(self._checked(inputs), np.float32)
             return self._passes(inputs.shape, rows, training, False).forward(inputs)[0]
         with torch.no_grad():
-            return _of_kind(inputs, self.layers[-1](self.features(inputs, training=training)[rows]))
+            return self.layers[-1](self.features(inputs, training=training)[rows]).numpy(force=True)
 
-    def trace(self, inputs: Array, *, training: bool = True, rows: slice = _ALL_ROWS) -> tuple[Array, Pullback]:
+    def trace(
+        self, inputs: np.ndarray, *, training: bool = True, rows: slice = _ALL_ROWS
+    ) -> tuple[np.ndarray, Pullback]:
         """The outputs, and the way back to gradients."""
         if self.runs_fast:
             inputs = np.ascontiguousarray(self._checked(inputs), np.float32)
@@ -183,9 +174,9 @@ class Network(nn.Sequential):
             return outputs, _FastPullback(passes, memory, self._input_size)
         tensor = self._as_tensor(inputs).requires_grad_(not self.takes_images)
         result = self.layers[-1](self._features(tensor, training)[rows])
-        return _of_kind(inputs, result), _AutogradPullback(list(self.parameters()), tensor, result)
+        return result.numpy(force=True), _AutogradPullback(list(self.parameters()), tensor, result)
 
-    def features(self, inputs: Array, *, training: bool) -> Tensor:
+    def features(self, inputs: np.ndarray, *, training: bool) -> Tensor:
         """The last layer's input, under autograd."""
         return self._features(self._as_tensor(inputs), training)
 
@@ -213,14 +204,14 @@ class Network(nn.Sequential):
             self.train(training)
         return images.run(self._parts[:-1], tensor)
 
-    def _checked(self, inputs: Array) -> Array:
+    def _checked(self, inputs: np.ndarray) -> np.ndarray:
         if inputs.ndim != 2 or not len(inputs) or inputs.shape[1] < self._input_size:
             raise ValueError(f"expected one or more rows of {self._input_size} inputs, got {inputs.shape}")
         return inputs
 
-    def _as_tensor(self, inputs: Array) -> Tensor:
+    def _as_tensor(self, inputs: np.ndarray) -> Tensor:
         inputs, like = self._checked(inputs)[:, : self._input_size], self.layers[0].values
         if (pixels := self._first_description.pixels) is None:
-            return _like(like, inputs)
+            return like.new_tensor(inputs)
         shape = self._first_description.input_shape
         return images.standardised(inputs, shape, pixels, like, self.fast_path, self._parts[0])

@@ -1,6 +1,5 @@
 """The keys and facts that TD3 and SAC share. The defaults are the classic recipe's."""
 
-import math
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -14,8 +13,6 @@ from gst_cli.base.fields import NUMBER, Amount, Count, Positive, Rate, Share, Wh
 from gst_cli.base.spaces import Spaces
 from gst_cli.nets import catalogue
 from gst_cli.nets.description import Description
-
-_MOST_BIN_PAIRS = 1 << 28  # in a batch; a GPU keeps three floats for each
 
 
 @section
@@ -64,11 +61,6 @@ class OffPolicyConfig(ControlConfig):
     def check(self, context: Context) -> None:
         if self.buffer_size < 2 * context.workers:
             raise InputError(f"algo.buffer_size={self.buffer_size} must be at least twice workers={context.workers}")
-        if context.device != "cpu" and self.batch_size * self.bins**2 > _MOST_BIN_PAIRS:
-            most = math.isqrt(_MOST_BIN_PAIRS // self.batch_size)
-            raise InputError(
-                f"algo.bins={self.bins} takes too much of a GPU's memory at this batch; use {most} or fewer"
-            )
         if not self.is_normalised:
             return
         for key, widths in (("hidden_sizes", self.hidden_sizes), ("actor_hidden_sizes", self.actor_hidden_sizes)):
@@ -103,6 +95,6 @@ class OffPolicyConfig(ControlConfig):
             budget.spend_on_batch(
                 network, self.batch_size * (1 + self.is_normalised), setting, "choose a smaller batch"
             )
-        row = replay.row_bytes(spaces) * (1 if context.fast_path or context.device != "cpu" else 2)  # with its mirror
+        row = replay.row_bytes(spaces)
         advice = f"set algo.buffer_size to {max(int(budget.limit - budget.used) * 4 // 5 // row, 2)} or less"
         budget.spend(self.buffer_size * row, f"algo.buffer_size={self.buffer_size}", advice)

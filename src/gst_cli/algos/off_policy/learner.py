@@ -11,38 +11,25 @@ from gst_cli.algos.config import Context
 from gst_cli.algos.learner import ActorLearner, build
 from gst_cli.algos.off_policy import diagnostics
 from gst_cli.algos.off_policy.config import OffPolicyConfig
-from gst_cli.algos.off_policy.engines import Engine, Tensors, TwoCores
-from gst_cli.algos.off_policy.graphs import Graphs
-from gst_cli.algos.off_policy.mirror import Mirror
 from gst_cli.algos.off_policy.replay import Batch, ReplayBuffer
+from gst_cli.algos.off_policy.twins import Twins
 from gst_cli.algos.off_policy.values import Binned, Scalar, Values
 from gst_cli.base import seeding
-from gst_cli.base.arrays import Array, Feed, as_it_is, namespace
 from gst_cli.base.seeding import Source
 from gst_cli.base.spaces import Spaces
 from gst_cli.compress.accounting import Workload
 from gst_cli.compress.optim import Adam, Gradients
 from gst_cli.compress.plan import Plan
 from gst_cli.compress.trainee import Trainee
-from gst_cli.compress.views import view
 from gst_cli.nets.description import Description
 from gst_cli.nets.network import Network, Pullback
 from gst_cli.policy.actor import Actor, Head
-from gst_cli.policy.architecture import CLIP
 from gst_cli.policy.normalizer import Normalizer, RunningMoments
 
 
 def annealed(rate: float, step: int, anneal_steps: int) -> float:
     """Along half a cosine, to half the rate at `anneal_steps`. With none the rate stays."""
     return rate * (0.75 + 0.25 * math.cos(math.pi * min(step / anneal_steps, 1))) if anneal_steps else rate
-
-
-def _engine(context: Context) -> Engine:
-    if not context.fast_path:
-        return Tensors(context.device)
-    if context.device != "cpu":
-        return Graphs(context.device)
-    return TwoCores() if torch.get_num_threads() > 1 else Engine()
 
 
 class OffPolicy(ActorLearner):
@@ -54,7 +41,6 @@ class OffPolicy(ActorLearner):
     ) -> None:
         """The actor climbs the lowest value of the first `judges` critics."""
         self._shared = config
-        self._engine = _engine(context)
         self._noise = seeding.generator(context.seed, Source.UPDATE)
         initial, fast = torch.Generator().manual_seed(seeding.for_weights(context.seed)), context.fast_path
 
@@ -70,25 +56,23 @@ class OffPolicy(ActorLearner):
         self._policy = trainee(config.actor(spaces), context.actor_plan, target_actor)
         self._critics = [trainee(config.critic(spaces), context.critic_plan, True) for _ in range(2)]
         self._judges = self._critics[:judges]
-        self._values: Values = Binned(config.bins, config.gamma, self._engine.constant) if config.bins > 1 else Scalar()
+        self._values: Values = Binned(config.bins, config.gamma) if config.bins > 1 else Scalar()
         self.trainees = {"actor": self._policy, "critic1": self._critics[0], "critic2": self._critics[1]}
         normalizer = Normalizer(observations) if config.normalize_observations else None
         self.actor = Actor(self._policy.network, normalizer, head)
         self._moments = RunningMoments(observations)
         self._replay = ReplayBuffer(config.buffer_size, spaces, seeding.generator(context.seed, Source.REPLAY))
         self.ring = self._replay
-        self._batches = Mirror(self._replay, self._engine) if isinstance(self._engine, Tensors) else self._replay
-        if isinstance(self._engine, Graphs):
-            self._engine.watch(trainee.network for trainee in self.trainees.values())
+        self._twins = Twins(side_by_side=self._policy.network.runs_fast and torch.get_num_threads() > 1)
         self._steps = 0
         self.policy_updates = 0
 
     @abc.abstractmethod
-    def _next_action(self, outputs: Array) -> tuple[Array, Array | None]:
+    def _next_action(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """From the target actor's outputs: the action to value, and a bonus on that value if there is one."""
 
     @abc.abstractmethod
-    def _actor_loss(self, outputs: Array, inputs: Array) -> tuple[dict[str, Array], Array]:
+    def _actor_loss(self, outputs: np.ndarray, inputs: np.ndarray) -> tuple[Losses, np.ndarray]:
         """And the gradient of `actor_loss` by the actor's outputs. `inputs` are for `_judge`."""
 
     def update(self, transition: Transition) -> Losses:
@@ -105,55 +89,47 @@ class OffPolicy(ActorLearner):
         for trainee in self.trainees.values():
             trainee.optimizer.learning_rate = annealed(config.learning_rate, self._steps, config.anneal_steps)
         with_actor = updates % config.policy_delay == 0
-        self.policy_updates += with_actor
-        if isinstance(self._batches, Mirror):
-            self._batches.catch_up()
-        return self._engine.run(with_actor, lambda: self._learn(with_actor))
-
-    def _learn(self, with_actor: bool) -> dict[str, Array]:
-        feed = self._engine.feed
-        batch = self._normalised(self._batches.sample(self._shared.batch_size), feed)
+        batch = self._normalised(self._replay.sample(config.batch_size))
         target = self._critic_target(batch)
-        losses = self._engine.both(lambda critic: self._update_critic(critic, batch, target, with_actor), self._critics)
-        return {"critic_loss": losses[0] + losses[1]} | (self._update_actor(batch) if with_actor else {})
+        losses = self._twins.each(lambda critic: self._update_critic(critic, batch, target, with_actor), self._critics)
+        self.policy_updates += with_actor
+        return {"critic_loss": sum(losses)} | (self._update_actor(batch) if with_actor else {})
 
-    def _normalised(self, batch: Batch, feed: Feed = as_it_is) -> Batch:
-        if (normalizer := self.actor.normalizer) is not None:
+    def _normalised(self, batch: Batch) -> Batch:
+        if self.actor.normalizer is not None:
             observations = batch.both[:, : self._actions.start]
-            observations -= feed(lambda: view(normalizer.mean))
-            observations *= feed(lambda: view(normalizer.scale))
-            namespace(observations).clip(observations, -CLIP, CLIP, out=observations)
+            observations[:] = self.actor.normalizer(observations)
         return batch
 
-    def _critic_target(self, batch: Batch) -> Array:
-        gamma, reward = self._shared.gamma, batch.reward / self._engine.feed(lambda: self._values.unit)
+    def _critic_target(self, batch: Batch) -> np.ndarray:
+        gamma, reward = self._shared.gamma, batch.reward / np.float32(self._values.unit)
         batch.following[:, self._actions], bonus = self._next_action(self._policy.target.infer(batch.following))
         if bonus is not None:
             reward += gamma * bonus * ~batch.terminated
 
-        def value(critic: Trainee[Network]) -> tuple[Array, Array]:
+        def value(critic: Trainee[Network]) -> tuple[np.ndarray, np.ndarray]:
             if self._shared.is_normalised:
-                return self._values.read_all(
-                    critic.target.infer(batch.both, training=True, rows=slice(len(reward), None))
-                )
-            return self._values.read_all(critic.target.infer(batch.following))
+                outputs = critic.target.infer(batch.both, training=True, rows=slice(len(reward), None))
+            else:
+                outputs = critic.target.infer(batch.following)
+            return self._values.read_all(outputs)
 
-        (first_value, first), (second_value, second) = self._engine.both(value, self._critics)
-        lower = namespace(first).where(first_value <= second_value, first, second)
+        (first_value, first), (second_value, second) = self._twins.each(value, self._critics)
+        lower = np.where(first_value <= second_value, first, second)
         return self._values.target(lower, reward, batch.terminated, gamma)
 
-    def _trace(self, network: Network, batch: Batch) -> tuple[Array, Pullback]:
+    def _trace(self, network: Network, batch: Batch) -> tuple[np.ndarray, Pullback]:
         """Over the present states. As in CrossQ, batch norm sees the following ones too, here and in the targets."""
         if self._shared.is_normalised:
             return network.trace(batch.both, rows=slice(len(batch.now)))
         return network.trace(batch.now)
 
     def _step(self, trainee: Trainee[Network], gradients: Gradients) -> None:
-        trainee.optimizer.step(gradients, feed=self._engine.feed)
+        trainee.optimizer.step(gradients)
         if self._shared.is_normalised:
             trainee.network.rescale()
 
-    def _update_critic(self, critic: Trainee[Network], batch: Batch, target: Array, with_target: bool) -> Array:
+    def _update_critic(self, critic: Trainee[Network], batch: Batch, target: np.ndarray, with_target: bool) -> float:
         outputs, pullback = self._trace(critic.network, batch)
         loss, by_outputs = self._values.loss(outputs, target)
         self._step(critic, pullback.to_weights(by_outputs))
@@ -161,27 +137,26 @@ class OffPolicy(ActorLearner):
             critic.update_target(self._shared.tau)
         return loss
 
-    def _update_actor(self, batch: Batch) -> dict[str, Array]:
+    def _update_actor(self, batch: Batch) -> Losses:
         outputs, pullback = self._trace(self._policy.network, batch)
         losses, by_outputs = self._actor_loss(outputs, batch.now)
         self._step(self._policy, pullback.to_weights(by_outputs))
         self._policy.update_target(self._shared.tau)
         return losses
 
-    def _judge(self, inputs: Array, action: Array) -> tuple[Array, Array]:
+    def _judge(self, inputs: np.ndarray, action: np.ndarray) -> tuple[float, np.ndarray]:
         """−mean(min Q(s, action)), and its gradient by the action."""
         inputs[:, self._actions] = action  # the actor's pullback does not read these columns
 
-        def judged(critic: Trainee[Network]) -> tuple[Array, Array]:
+        def judged(critic: Trainee[Network]) -> tuple[np.ndarray, np.ndarray]:
             outputs, pullback = critic.network.trace(inputs, training=False)
             value, slope = self._values.read(outputs)
             return value, pullback.to_inputs(slope, range(self._actions.start, self._actions.stop))
 
-        (value, slope), *others = self._engine.both(judged, self._judges)
+        (value, slope), *others = self._twins.each(judged, self._judges)
         for other_value, other_slope in others:  # with running moments, a row's slope depends on that row alone
-            where, is_first = namespace(value).where, value <= other_value
-            value, slope = where(is_first, value, other_value), where(is_first, slope, other_slope)
-        return -value.mean(), slope * (-1 / len(inputs))
+            value, slope = np.minimum(value, other_value), np.where(value <= other_value, slope, other_slope)
+        return -float(value.sum()) / len(inputs), slope * np.float32(-1 / len(inputs))
 
     def metrics(self) -> dict[str, float]:
         figures = dict.fromkeys(("value_predicted", "value_real", "saturated_actions", "dead_units"), math.nan)
@@ -193,7 +168,7 @@ class OffPolicy(ActorLearner):
                 ~np.isnan(returns),
             )
             if known.any():
-                values = self._values.read_all(self._engine.constant(critic.infer(batch.now)[known]))[0]
+                values = self._values.read_all(critic.infer(batch.now)[known])[0]
                 figures["value_predicted"] = float(values.mean()) * self._values.unit
                 figures["value_real"] = float(returns[known].mean())
             means = self._policy.network.infer(batch.now)[:, : self._actions.stop - self._actions.start]

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gst_cli.algos.base import Transition
-from gst_cli.base.arrays import Array
 from gst_cli.base.spaces import Spaces
 from gst_cli.base.state import Stateful
 from gst_cli.kernels.gather import gather
@@ -20,16 +19,16 @@ _RECENT_ROWS, _RECENT_STRIDE, _UNSEEN_SHARE = 2048, 8, 0.02
 
 
 class Batch(NamedTuple):
-    both: Array  # the present states, then the following ones, as a critic takes them: with the action last
-    reward: Array
-    terminated: Array
+    both: np.ndarray  # the present states, then the following ones, as a critic takes them: with the action last
+    reward: np.ndarray
+    terminated: np.ndarray
 
     @property
-    def now(self) -> Array:
+    def now(self) -> np.ndarray:
         return self.both[: len(self.reward)]
 
     @property
-    def following(self) -> Array:
+    def following(self) -> np.ndarray:
         """Its action columns are left for the learner to fill."""
         return self.both[len(self.reward) :]
 
@@ -84,16 +83,13 @@ class ReplayBuffer(Stateful):
         previous[rows] = _NO_ROW
         self._last_rows = {stream: row for stream, row in self._last_rows.items() if not first <= row < end}
 
-    def draw(self, size: int) -> np.ndarray:
-        """Places in the ring, uniform over the transitions whose two observations are both still held."""
+    def sample(self, size: int) -> Batch:
+        """Uniform over the transitions whose two observations are both still held."""
         previous, rows = self.columns["previous"], np.empty(0, np.int64)
         while len(rows) < size:
             drawn = self._generator.integers(self.written - self.oldest, size=size + size // 4)
             rows = np.concatenate((rows, drawn[previous[drawn] >= self.oldest]))
-        return rows[:size]
-
-    def sample(self, size: int) -> Batch:
-        return self.batch(self.draw(size))
+        return self.batch(rows[:size])
 
     def batch(self, rows: np.ndarray) -> Batch:
         """The transitions that end at these places of the ring."""

@@ -2,12 +2,11 @@
 
 import abc
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from gst_cli.algos.base import Transition
-from gst_cli.base.arrays import Array, namespace
+from gst_cli.algos.returns import td_target
 from gst_cli.base.state import Stateful
 from gst_cli.kernels.jit import kernel
 
@@ -26,37 +25,37 @@ class Values(Stateful, abc.ABC):
         """Note a reward, for a unit that follows them."""
 
     @abc.abstractmethod
-    def read(self, outputs: Array) -> tuple[Array, Array]:
+    def read(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values, and their gradient by the outputs."""
 
     @abc.abstractmethod
-    def read_all(self, outputs: Array) -> tuple[Array, Array]:
+    def read_all(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values, and all that a target needs of the outputs."""
 
     @abc.abstractmethod
-    def target(self, following: Array, reward: Array, terminated: Array, gamma: float) -> Array:
+    def target(self, following: np.ndarray, reward: np.ndarray, terminated: np.ndarray, gamma: float) -> np.ndarray:
         """r + γ·Q′, where `read_all` has given Q′."""
 
     @abc.abstractmethod
-    def loss(self, outputs: Array, target: Array) -> tuple[Array, Array]:
+    def loss(self, outputs: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
         """And its gradient by the outputs."""
 
 
 class Scalar(Values):
     """Learns by the squared error, in the task's own units."""
 
-    def read(self, outputs: Array) -> tuple[Array, Array]:
-        return outputs, namespace(outputs).ones_like(outputs)
+    def read(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return outputs, np.ones_like(outputs)
 
-    def read_all(self, outputs: Array) -> tuple[Array, Array]:
+    def read_all(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return outputs, outputs
 
-    def target(self, following: Array, reward: Array, terminated: Array, gamma: float) -> Array:
-        return namespace(reward).where(terminated, reward, reward + gamma * following)
+    def target(self, following: np.ndarray, reward: np.ndarray, terminated: np.ndarray, gamma: float) -> np.ndarray:
+        return td_target(reward, following, terminated, gamma)
 
-    def loss(self, outputs: Array, target: Array) -> tuple[Array, Array]:
+    def loss(self, outputs: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
         error = outputs - target
-        return (error * error).sum() / len(error), 2 / len(error) * error
+        return float(np.square(error).sum()) / len(error), 2 / len(error) * error
 
 
 @kernel()
@@ -78,17 +77,8 @@ def project(chances: np.ndarray, reward: np.ndarray, discount: np.ndarray) -> np
     return result
 
 
-def project_without_scattering(chances: Array, reward: Array, discount: Array, centres: Array) -> Array:
-    """The same for tensors on a GPU, which would scatter in any order. It takes memory for every pair of bins."""
-    moved = (reward + discount * centres).clamp(-SUPPORT, SUPPORT)
-    nearness = 1 - (moved[..., None] - centres).abs() * ((len(centres) - 1) / (2 * SUPPORT))
-    return (chances[:, None] @ nearness.clamp(min=0))[:, 0]
-
-
-def _softmax(logits: Array) -> tuple[Array, Array, Array]:
+def _softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The chances, and their logarithms as two terms: log-odds against the likeliest bin, less each row's total."""
-    if not isinstance(logits, np.ndarray):
-        return (logs := logits.log_softmax(1)).exp(), logs, logs[:0]
     odds = logits - logits.max(axis=1, keepdims=True)
     chances = np.exp(np.maximum(odds, _FAINT))
     total = chances.sum(axis=1, keepdims=True)
@@ -104,9 +94,8 @@ class Binned(Values):
 
     saved = ("_sums", "_count", "_mean", "_squares", "_largest")
 
-    def __init__(self, bins: int, gamma: float, constant: Callable[[np.ndarray], Array] = np.asarray) -> None:
-        """`constant` puts an array where the arithmetic runs."""
-        self._centres = constant(np.linspace(-SUPPORT, SUPPORT, bins, dtype=np.float32))
+    def __init__(self, bins: int, gamma: float) -> None:
+        self._centres = np.linspace(-SUPPORT, SUPPORT, bins, dtype=np.float32)
         self._gamma = gamma
         self._sums: dict[int, float] = {}  # by stream
         self._count, self._mean, self._squares, self._largest = 0, 0.0, 0.0, 0.0
@@ -126,20 +115,17 @@ class Binned(Values):
         self._squares += deviation * (total - self._mean)
         self._largest = max(self._largest, abs(total))
 
-    def read(self, outputs: Array) -> tuple[Array, Array]:
+    def read(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, chances = self.read_all(outputs)
         return values, chances * (self._centres - values)
 
-    def read_all(self, outputs: Array) -> tuple[Array, Array]:
+    def read_all(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chances = _softmax(outputs)[0]
-        return namespace(chances).einsum("rb,b->r", chances, self._centres)[:, None], chances
+        return np.einsum("rb,b->r", chances, self._centres)[:, None], chances
 
-    def target(self, following: Array, reward: Array, terminated: Array, gamma: float) -> Array:
-        if getattr(following, "is_cuda", False):
-            return project_without_scattering(following, reward, gamma * ~terminated, self._centres)
-        discount = np.float32(gamma) * ~np.asarray(terminated).ravel()
-        return namespace(following).asarray(project(np.asarray(following), np.asarray(reward).ravel(), discount))
+    def target(self, following: np.ndarray, reward: np.ndarray, terminated: np.ndarray, gamma: float) -> np.ndarray:
+        return project(following, reward.ravel(), np.float32(gamma) * ~terminated.ravel())
 
-    def loss(self, outputs: Array, target: Array) -> tuple[Array, Array]:
+    def loss(self, outputs: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
         chances, odds, totals = _softmax(outputs)
-        return (totals.sum() - (target * odds).sum()) / len(odds), (chances - target) / len(odds)
+        return float(totals.sum() - np.einsum("rb,rb->", target, odds)) / len(odds), (chances - target) / len(odds)

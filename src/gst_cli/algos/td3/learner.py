@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from gst_cli.algos.base import Losses
 from gst_cli.algos.config import Context
 from gst_cli.algos.off_policy.exploration import NoisyExplorer
 from gst_cli.algos.off_policy.learner import OffPolicy
 from gst_cli.algos.td3.config import TD3Config
-from gst_cli.base.arrays import Array, namespace
 from gst_cli.base.spaces import Spaces
 
 
@@ -29,23 +29,18 @@ class TD3(OffPolicy):
         )
         self._config = config
 
-    def _smoothed(self, action: Array, deviation: float) -> Array:
-        shape, most = tuple(action.shape), self._config.target_noise_clip
+    def _smoothed(self, action: np.ndarray, deviation: float) -> np.ndarray:
+        noise, most = deviation * self._noise.standard_normal(action.shape, np.float32), self._config.target_noise_clip
+        return (action + self._config.noise_scale(self._steps) * noise.clip(-most, most)).clip(-1, 1)
 
-        def noise() -> np.ndarray:
-            drawn = deviation * self._noise.standard_normal(shape, np.float32)
-            return self._config.noise_scale(self._steps) * drawn.clip(-most, most)
+    def _next_action(self, outputs: np.ndarray) -> tuple[np.ndarray, None]:
+        return self._smoothed(np.tanh(outputs), self._config.target_noise), None
 
-        return (action + self._engine.feed(noise)).clip(-1, 1)
-
-    def _next_action(self, outputs: Array) -> tuple[Array, None]:
-        return self._smoothed(namespace(outputs).tanh(outputs), self._config.target_noise), None
-
-    def _actor_loss(self, outputs: Array, inputs: Array) -> tuple[dict[str, Array], Array]:
+    def _actor_loss(self, outputs: np.ndarray, inputs: np.ndarray) -> tuple[Losses, np.ndarray]:
         """mean(−Q(s, tanh(u) + noise) + penalty·|u|²). The gradient passes through the clipping, as in DrQ-v2."""
-        config, action, rows = self._config, namespace(outputs).tanh(outputs), len(outputs)
+        config, action = self._config, np.tanh(outputs)
         judged = self._smoothed(action, config.actor_noise) if config.actor_noise else action
         loss, by_action = self._judge(inputs, judged)
-        penalty = self._engine.feed(lambda: config.saturation_penalty * config.noise_scale(self._steps) ** 2 / rows)
-        losses = {"actor_loss": loss + penalty * (outputs * outputs).sum()}
+        penalty = config.saturation_penalty * config.noise_scale(self._steps) ** 2 / len(outputs)
+        losses = {"actor_loss": loss + penalty * float(np.square(outputs).sum())}
         return losses, by_action * (1 - action * action) + 2 * penalty * outputs
