@@ -63,12 +63,12 @@ def peak_flops() -> float:
 def draw(rows: list[dict], path: Path) -> None:
     figure = Figure(figsize=(6, 3.6), layout="constrained")
     axes = figure.subplots()
-    for kind in KINDS:
+    for kind, offset in zip(KINDS, ((14, -13), (-6, 4)), strict=True):
         own = [row for row in rows if row["kind"] == kind]
         axes.plot([100 * row["compression"] for row in own], [row["speedup"] for row in own], "o-", label=kind)
         for row in own[::2]:
             place = 100 * row["compression"], row["speedup"]
-            axes.annotate(f"{row['sparsity']:.0%}", place, (-6, 4), textcoords="offset points", ha="right", fontsize=8)
+            axes.annotate(f"{row['sparsity']:.0%}", place, offset, textcoords="offset points", ha="right", fontsize=8)
     axes.set(xlabel="CR (%), with the sparsity beside some points", ylabel="steps per second ÷ dense run's", ylim=0)
     axes.set_title("Classic TD3 on Humanoid, one core")
     axes.grid(alpha=0.3)

@@ -12,8 +12,8 @@ from gst_cli.runs.checkpoint import documents
 
 _START_SECONDS = 8
 # Steps per second, dense and tied, of the modern recipe and else by env.
-_SPEEDS: dict[str, tuple[float, float]] = {"modern": (35, 70), "halfcheetah": (100, 200), "humanoid": (50, 120)}
-_SPEEDS |= {"breakout": (400, 500), "football": (350, 350), "cifar10": (0.9, 0.9), "imagenet": (0.1, 0.15)}
+_SPEEDS: dict[str, tuple[float, float]] = {"modern": (38, 90), "halfcheetah": (100, 200), "humanoid": (70, 190)}
+_SPEEDS |= {"breakout": (400, 500), "football": (350, 350), "cifar10": (1.1, 1.6), "imagenet": (0.1, 0.15)}
 _GRPO_SECONDS, _GRPO_PARAMETERS = 5, 135e6
 
 
