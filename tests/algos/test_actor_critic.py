@@ -99,7 +99,9 @@ def test_a2c_matches_autograd_with_tensorflows_rmsprop(task, fast_path):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("annealing", [(), ("algo.anneal_steps=96", "algo.learning_rate=4e-3", "algo.clip=0.8")])
+@pytest.mark.parametrize(
+    "annealing", [("algo.anneal_steps=0",), ("algo.anneal_steps=96", "algo.learning_rate=4e-3", "algo.clip=0.8")]
+)
 def test_ppo_matches_autograd(task, annealing):
     """After three of four rollouts, a quarter of the rate and the clip is left."""
     learner, reference, steps, actions, behaviour = stale_rollout("ppo", task, "algo.learning_rate=1e-3", *annealing)
