@@ -39,3 +39,8 @@ class Budget:
     def spend_on_batch(self, network: Description, rows: int, setting: str, advice: str) -> None:
         """The activations and their gradients."""
         self.spend(8 * rows * network.activations, setting, advice)
+
+    def spend_on_replay(self, rows: int, row_bytes: int, least_rows: int) -> None:
+        """Last of all, so that its advice can name what still fits."""
+        advice = f"set algo.buffer_size to {max(int(self.limit - self.used) * 4 // 5 // row_bytes, least_rows)} or less"
+        self.spend(rows * row_bytes, f"algo.buffer_size={rows}", advice)

@@ -62,6 +62,11 @@ class Trainee(Stateful, Generic[Network]):
         """The moments of a layer's stored values."""
         return next(slot for slot in self.optimizer.slots.values() if slot.parameter is layer.values)
 
+    def renew_target(self) -> None:
+        """Make it a copy of the network as that is now."""
+        if self.target is not self.network:
+            self.target.load_state_dict(self.network.state_dict())
+
     def update_target(self, rate: float) -> None:
         """Polyak averaging. A pruned value is zero on both sides, so it stays zero."""
         if self._twins and self.optimizer.runs_fast:

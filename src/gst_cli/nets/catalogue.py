@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from gst_cli.base.spaces import Member
+from gst_cli.base.spaces import Member, Spaces
 from gst_cli.nets.description import (
     AveragePool,
     BatchNorm,
@@ -89,6 +89,15 @@ def encoded(
         for own in reversed(members)
     )
     return Description((inputs,), (*encoders, *_classifier(hidden, outputs)[1:]))
+
+
+def for_task(spaces: Spaces, hidden: Sequence[int], outputs: int, encoder: str) -> Description:
+    """Whichever takes its observations: an image, images beside numbers, or a vector."""
+    if spaces.images:
+        return for_image(spaces.observation_shape, hidden, outputs, encoder)
+    if spaces.encoded:
+        return encoded(spaces.observation_size, spaces.encoded, hidden, outputs, encoder)
+    return mlp(spaces.observation_size, hidden, outputs)
 
 
 def resnet32(image_shape: Sequence[int], hidden: Sequence[int], outputs: int) -> Description:

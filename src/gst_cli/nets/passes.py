@@ -22,13 +22,13 @@ class Passes:
         self._parameters, self._rows = list(network.parameters()), rows
         self._layout = Layout(parameter.shape for parameter in self._parameters)
         coupled = [any(isinstance(inner, parts.BatchNorm) for inner in part.modules()) for part in network]
-        self._coupled = max((number for number, couples in enumerate(coupled, 1) if couples), default=0)
+        split = max((number for number, couples in enumerate(coupled, 1) if couples), default=0)
         self._forward = recorder = Recorder(shape[0], FORWARD, training=training, gradients={})
         recorder.is_traced = traced
         x = recorder.read(self._parts[0].in_features, shape[1], range(shape[0]))
-        x, early = parts.record(self._parts[: self._coupled], recorder, x)
+        x, early = parts.record(self._parts[:split], recorder, x)
         recorder.tiles = range(rows.start // recorder.width, -(-rows.stop // recorder.width))
-        y, late = parts.record(self._parts[self._coupled :], recorder, x)
+        y, late = parts.record(self._parts[split:], recorder, x)
         recorder.write(y, range(y.features), rows)
         if early:
             early[-1] = self._for_all_tiles(early[-1])

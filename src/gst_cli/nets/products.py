@@ -10,7 +10,7 @@ from gst_cli.kernels import linear, sparse
 from gst_cli.kernels.bases import BASES
 from gst_cli.kernels.simd import LANES
 from gst_cli.kernels.tape import Place
-from gst_cli.nets.recorder import LINE, Recorder, Sheet
+from gst_cli.nets.recorder import LINE, Recorder, Sheet, rounded_up
 
 # With a greater share of its blocks alive, a layer is faster if it multiplies by the zeros too. Skipping reads a tile's
 # features in no order, and so pays later if they do not fit the nearest cache. scripts/benchmark_sparsity.py shows it.
@@ -33,7 +33,7 @@ class _Pattern(NamedTuple):
 
 def _padded(floats: int) -> int:
     """A row's length in scratch: whole vectors, and a line more where a column would fall in only a few cache sets."""
-    whole = -(-floats // LANES) * LANES
+    whole = rounded_up(floats, LANES)
     return whole + LINE * (whole % (4 * LINE) == 0)
 
 
@@ -145,7 +145,7 @@ class Products:
                 own = sums + number * self._count
                 recorder.add(sparse.outer_product, dy, pattern.starts, pattern.columns, x, own, self._outputs)
                 continue
-            span = -(-self._outputs // LANES) * LANES
+            span = rounded_up(self._outputs, LANES)
             recorder.add(linear.transpose, dy, self._width, self._outputs, self._width, turned, self._row, span)
             shape, adds = (self._inputs, self._outputs, self._width), tile != recorder.tiles[0]
             recorder.add(linear.outer_product, x, turned, sums + number * self._matrix, self._row, *shape, adds)

@@ -18,14 +18,14 @@ LINE = 16  # floats in a cache line
 GIVEN, RESULT, _SCRATCH, FORWARD, BACKWARD = (Place(0, base) for base in range(1, 6))
 
 
-def _rounded_up(number: int, unit: int) -> int:
+def rounded_up(number: int, unit: int) -> int:
     return -(-number // unit) * unit
 
 
 def tile_width(rows: int) -> int:
     """Of the fewest equal tiles that hold a batch. The products take two vectors at a time."""
     tiles = -(-rows // sparse.WIDTH)
-    return LANES if rows <= LANES else _rounded_up(-(-rows // tiles), 2 * LANES)
+    return LANES if rows <= LANES else rounded_up(-(-rows // tiles), 2 * LANES)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Memory:
 
     def __init__(self, floats: int) -> None:
         self._array = np.empty(floats + LINE, np.float32)
-        self.address = _rounded_up(self._array.ctypes.data, 4 * LINE)
+        self.address = rounded_up(self._array.ctypes.data, 4 * LINE)
 
 
 class Recorder:
@@ -68,12 +68,12 @@ class Recorder:
         self._constants: list[np.ndarray] = []
 
     def take(self, floats: int) -> Place:
-        self._size += _rounded_up(floats, LINE)
-        return self._memory + (self._size - _rounded_up(floats, LINE))
+        self._size += rounded_up(floats, LINE)
+        return self._memory + (self._size - rounded_up(floats, LINE))
 
     def scratch(self, *sizes: int) -> list[Place]:
         """Until the next call."""
-        *starts, end = accumulate((_rounded_up(size, LINE) for size in sizes), initial=0)
+        *starts, end = accumulate((rounded_up(size, LINE) for size in sizes), initial=0)
         self._scratch_size = max(self._scratch_size, end)
         return [_SCRATCH + start for start in starts]
 

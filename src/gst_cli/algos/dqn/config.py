@@ -55,13 +55,7 @@ class DQNConfig(ControlConfig):
         return self.epsilon + (1 - self.epsilon) * min(max(left, 0), 1)
 
     def q_network(self, spaces: Spaces) -> Description:
-        if spaces.images:
-            return catalogue.for_image(spaces.observation_shape, self.hidden_sizes, spaces.action_size, self.encoder)
-        if members := spaces.encoded:
-            return catalogue.encoded(
-                spaces.observation_size, members, self.hidden_sizes, spaces.action_size, self.encoder
-            )
-        return catalogue.mlp(spaces.observation_size, self.hidden_sizes, spaces.action_size)
+        return catalogue.for_task(spaces, self.hidden_sizes, spaces.action_size, self.encoder)
 
     def normalizes(self, spaces: Spaces) -> bool:
         """Unless told otherwise only numbers beside an image, whose features they would drown."""
@@ -98,6 +92,4 @@ class DQNConfig(ControlConfig):
         budget.spend_on_weights(network, context.actor_plan, copies, self.hidden_sizes)
         budget.spend_on_workers(network, context.actor_plan, workers, self.hidden_sizes)
         budget.spend_on_batch(network, self.batch_size, f"algo.batch_size={self.batch_size}", "choose a smaller batch")
-        row = row_bytes(layout)
-        advice = f"set algo.buffer_size to {max(int(budget.limit - budget.used) * 4 // 5 // row, least)} or less"
-        budget.spend(self.buffer_size * row, f"algo.buffer_size={self.buffer_size}", advice)
+        budget.spend_on_replay(self.buffer_size, row_bytes(layout), least)

@@ -73,7 +73,7 @@ class DQN(ActorLearner):
         if (trained := self._steps - config.warmup_steps) <= 0 or trained % config.update_every_steps:
             return {}
         if self.policy_updates % config.target_every_updates == 0:
-            q.target.load_state_dict(q.network.state_dict())
+            q.renew_target()
         q.optimizer.learning_rate = config.learning_rate * share_left(self._steps, config.anneal_steps)
         self.policy_updates += 1
         return self._learn(self._replay.sample(config.batch_size, config.return_steps, config.gamma))

@@ -95,6 +95,4 @@ class OffPolicyConfig(ControlConfig):
             budget.spend_on_batch(
                 network, self.batch_size * (1 + self.is_normalised), setting, "choose a smaller batch"
             )
-        row = replay.row_bytes(spaces)
-        advice = f"set algo.buffer_size to {max(int(budget.limit - budget.used) * 4 // 5 // row, 2)} or less"
-        budget.spend(self.buffer_size * row, f"algo.buffer_size={self.buffer_size}", advice)
+        budget.spend_on_replay(self.buffer_size, replay.row_bytes(spaces), 2)

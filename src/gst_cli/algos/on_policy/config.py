@@ -50,11 +50,7 @@ class OnPolicyConfig(ControlConfig):
         return self.steps_per_update(workers)
 
     def network(self, spaces: Spaces, outputs: int) -> Description:
-        if spaces.images:
-            return catalogue.for_image(spaces.observation_shape, self.hidden_sizes, outputs, self.encoder)
-        if spaces.encoded:
-            return catalogue.encoded(spaces.observation_size, spaces.encoded, self.hidden_sizes, outputs, self.encoder)
-        return catalogue.mlp(spaces.observation_size, self.hidden_sizes, outputs)
+        return catalogue.for_task(spaces, self.hidden_sizes, outputs, self.encoder)
 
     def notices(self, context: Context) -> Iterator[str]:
         if context.steps < (rows := self.steps_per_update(context.workers)):

@@ -146,6 +146,6 @@ def adopt(config: Config, learner: Learner) -> Adoption:
         notify(f"this run ties {', '.join(changed)} otherwise than init does, and first fits them to its outputs")
         _imitate(config, given, [(trainees[name].network, found[name]) for name in changed])
     for name in found:
-        transfer.renew_target(trainees[name])
+        trainees[name].renew_target()
     compressor = _schedule(config, learner) | ({"shift_step": 0} if shifted else {})
     return Adoption(_ease_steps(config, is_settled=knows_task and not changed), compressor)

@@ -38,8 +38,3 @@ def keep_pruned(trainee: Trainee, ceiling: float) -> None:
     """Mask the zeros of each covered layer, up to its network's share of the ceiling."""
     for layer in covered_layers(trainee.network).values():
         pruning.prune(trainee, layer, min(zero_share([layer]), ceiling * trainee.plan.depth))
-
-
-def renew_target(trainee: Trainee) -> None:
-    if trainee.target is not trainee.network:
-        trainee.target.load_state_dict(trainee.network.state_dict())
