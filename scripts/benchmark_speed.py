@@ -47,12 +47,13 @@ CONTESTS = {
         "SBX": Contestant(CLASSIC, "benchmark_peer.py sbx"),
         "RLtools": Contestant(CLASSIC, "benchmark_rltools.py"),
     },
+    # Ours are named as the experiments' arms, whose times in the docs come from here.
     # Stable-Baselines3 has the settings that its RL Zoo publishes for Humanoid.
     "modern": {
-        "B = 4": Contestant("algo=td3 gst.block=4"),
-        "SAC, B = 4": Contestant("algo=sac gst.block=4"),
+        "gst": Contestant("algo=td3 gst.block=4"),
+        "sac": Contestant("algo=sac gst.block=4"),
         "dense": Contestant("algo=td3 gst=dense"),
-        "classic, dense": Contestant("algo=td3 recipe=classic gst=dense"),
+        "classic_dense": Contestant("algo=td3 recipe=classic gst=dense"),
         "Stable-Baselines3's TD3": Contestant(f"{CLASSIC} algo.hidden_sizes=[400,300]", SB3),
         "Stable-Baselines3's SAC": Contestant("algo=sac recipe=classic", SB3),
     },

@@ -1,20 +1,32 @@
 """Write docs/results.md, its plots and the README's headline, from the per-seed figures in results/*/."""
 
 import argparse
+import csv
+import dataclasses
+import functools
 import re
+import shlex
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
+from gst_cli.config import compose
 from gst_cli.papers import catalogue, claims, comparison, page, records
 from gst_cli.report import formats
+from gst_cli.report.curves import CLOCK, Curve
 from gst_cli.report.runs import Run
 
 ROOT = Path(__file__).resolve().parents[1]
-ORDER = ("modern", "td3_mujoco", "conversions", "football", "breakout", "cifar10", "imagenet", "pulse_sparsity")
-CURVES, FRONTIER = "learning_curves", "return_vs_compression"
-WITH_FRONTIER = ("modern", "td3_mujoco", "conversions")  # the others have too few ratios to plot against
+ORDER = ("modern", "mujoco", "ablation", "td3_mujoco", "conversions", "football", "breakout", "cifar10", "imagenet")
+ORDER += ("pulse_sparsity",)
+CURVES = "learning_curves"
+# The plots after the curves. The other experiments have too few arms to plot against each other.
+MORE_PLOTS = dict.fromkeys(("modern", "mujoco", "td3_mujoco"), ("return_vs_time", "return_vs_stored"))
+MORE_PLOTS |= {"conversions": ("return_vs_compression",)}
+BENCHMARKED = ("modern", "mujoco")  # whose arms speed_modern.csv names
 HEADLINE = re.compile(r"(?<=<!-- from scripts/build_results.py -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
@@ -25,6 +37,35 @@ def recorded() -> dict[str, dict[Path, list[Run]]]:
         runs = records.read(path.parent)
         found[runs[0].summary["experiment"]][path.parent] = runs
     return found
+
+
+@functools.cache
+def step_seconds(env: str, arm: str) -> float | None:
+    with (ROOT / "results" / "speed_modern.csv").open(newline="") as file:
+        rows = [row for row in csv.DictReader(file) if (row["env"], row["contestant"]) == (env, arm)]
+    return 1 / float(np.median([float(row["steps_per_second"]) for row in rows])) if rows else None
+
+
+def retimed(run: Run) -> Run:
+    """On a core of its own: the run's clock also counts the time that it waited for one."""
+    if not (cost := step_seconds(*run.name.split("/")[:2])) or CLOCK not in run.curves:
+        return run
+    steps, config = run.curves[CLOCK].steps, compose.load(*shlex.split(run.summary["command"])[1:])
+    clock = Curve(steps, cost * np.maximum(steps - config.warmup_steps, 0))
+    return dataclasses.replace(
+        run, summary={**run.summary, CLOCK: float(clock.values[-1])}, curves={**run.curves, CLOCK: clock}
+    )
+
+
+def clocks(name: str, runs: list[Run]) -> str:
+    arms = sorted({tuple(run.name.split("/")[:2]) for run in runs})
+    timed = [f"`{arm}` on {env}" for env, arm in arms if name in BENCHMARKED and step_seconds(env, arm)]
+    if not timed:
+        return ""
+    return (
+        f"For {', '.join(timed)}, the time is that of a core of its own: the steps after the warm-up, at the speed "
+        "of the [benchmark](benchmarks.md#time-to-a-return)."
+    )
 
 
 def sources(folders: dict[Path, list[Run]]) -> Iterator[str]:
@@ -46,15 +87,16 @@ def build(*, with_plots: bool) -> dict[Path, bytes]:
         experiment, runs = catalogue.load(name), [run for runs in found[name].values() for run in runs]
         if len({run.name for run in runs}) < len(runs):
             sys.exit(f"results/ holds a seed of {name} twice")
-        tasks = comparison.compare(experiment, runs)
+        tasks = comparison.compare(experiment, list(map(retimed, runs)) if name in BENCHMARKED else runs)
         verdicts += claims.rows(name, tasks)
         sections.append(f"## {experiment.title}")
         if not tasks:
             sections.append(f"`experiment={name}` has not been run.")
             continue
         sections += page.paragraphs(experiment, tasks)
-        images = page.draw(tasks) if with_plots else {}
-        shown = (CURVES, FRONTIER) if name in WITH_FRONTIER else (CURVES,)
+        sections += filter(None, [clocks(name, runs)])
+        shown = {plot: page.plots_of(experiment)[plot] for plot in (CURVES, *MORE_PLOTS.get(name, ()))}
+        images = page.draw(tasks, shown) if with_plots else {}
         paths = {plot: f"plots/{name}_{plot}.png" for plot in shown}
         for plot, path in paths.items():
             sections.append(f"![{plot.replace('_', ' ')}]({path})")
@@ -68,8 +110,8 @@ def build(*, with_plots: bool) -> dict[Path, bytes]:
         "# Results",
         "`scripts/build_results.py` writes this page from the per-seed figures of the [experiments](experiments.md). "
         "An *arm* is one of the methods that a table compares, and `desk` is the budget that fits one computer; the "
-        "[glossary](glossary.md) has the other terms. Runs shared their machines, which differ, so for paired timings "
-        "read the [benchmarks](benchmarks.md).",
+        "[glossary](glossary.md) has the other terms. Unless a section says otherwise, times are on the runs' own "
+        "clocks. They shared their machines, which differ, so for paired timings read the [benchmarks](benchmarks.md).",
         "## The papers' claims",
         formats.markdown(verdicts),
         (ROOT / "results" / "note.md").read_text().strip(),

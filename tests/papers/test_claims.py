@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from gst_cli.base.errors import InputError
 from gst_cli.papers import catalogue, claims, comparison, page, records
 from gst_cli.papers.claims import NOT_REPRODUCED, NOT_RUN, REPRODUCED
+from gst_cli.report import plots
 from gst_cli.report.curves import Curve
 from gst_cli.report.runs import Run
 from harness import TESTS, train
@@ -136,6 +137,30 @@ def test_bandwidth_is_the_papers_for_the_papers_bytes(scale, verdict):
 def curves(*returns):
     steps = 10.0 * np.arange(len(returns) + 1)
     return {"eval_return": Curve(steps[1:], np.array(returns, float)), "wall_seconds": Curve(steps, steps / 2)}
+
+
+def test_tasks_are_pooled_as_shares_of_their_own_dense_mean():
+    """The shares are 0.1, 0.8, 0.9 and 5, and the outer two drop out. `narrow` has run on one task only."""
+    dense = arm("hopper/dense", (90, 110)), arm("ant/dense", (1500, 2500))
+    gst = arm("hopper/gst", (10, 90), compression_avg=0.7), arm("ant/gst", (1600, 10_000), compression_avg=0.8)
+    _, (name, share, ratio) = page._pooled_table(compare("mujoco", *dense, *gst, arm("ant/narrow")))
+    assert (name, share.split()[0], ratio) == ("gst", "85.0%", "75.0%")
+    assert not page._pooled_table(compare("mujoco", dense[0], arm("ant/dense", (-5, 1)), *gst))
+
+
+def test_published_returns_stand_beside_the_mean_evaluation_of_the_same_step():
+    tasks = compare("mujoco", arm("ant/gst", (6, 9), [curves(1, 5, 6), curves(3, 7, 9)], steps=30))
+    header, *rows = page._published_table(tasks, {"ant": {"Other": {20: 50, 25: 60, 40: 70}}})
+    assert header[2:] == ["20 steps", "25 steps"]
+    assert rows == [["Task", "gst", "6", "n/a"], ["Task", "Other, published", "50", "60"]]
+
+
+def test_cost_plots_place_returns_by_minutes_and_by_stored_values():
+    runs = arm("ant/gst", (5, 7), [curves(1, 5), curves(3, 7)], compression_avg=0.75, stored_values_avg=250)
+    panels = {"Task": list(compare("mujoco", runs)["ant"].values())}
+    over_time, by_size = (plots.figure_of(panel, panels).axes[0].lines[0] for _, panel in plots.COST_PLOTS.values())
+    np.testing.assert_allclose(over_time.get_xydata(), [[5 / 60, 2], [10 / 60, 6]])
+    assert by_size.get_xydata().tolist() == [[250, 6]]
 
 
 def test_time_to_a_return_is_the_median_over_all_seeds_of_its_first_evaluation():

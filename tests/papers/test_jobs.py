@@ -17,7 +17,7 @@ def test_every_budget_composes_and_costs_more_than_the_one_before(tmp_path, name
     assert 0 < smoke < 120 < desk < paper
     for own in plans:
         assert len({repr(job.config) for job in own.jobs.values()}) == len(own.jobs)
-    if name != "modern":
+    if name not in ("modern", "mujoco", "ablation"):
         assert {job.config.recipe for own in plans for job in own.jobs.values()} == {"classic"}
     assert {job.split("/")[1] for own in plans for job in own.jobs} == set(catalogue.load(name).arms)
 

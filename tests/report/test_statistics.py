@@ -28,6 +28,17 @@ def test_bootstrap_of_the_interquartile_mean_agrees_with_scipy():
     assert ours[1:] == pytest.approx(tuple(theirs.confidence_interval), abs=0.02)
 
 
+def test_pooled_share_agrees_with_scipy_drawing_every_sample_apart():
+    def share(a, base_a, b, base_b, axis):
+        shares = a / base_a.mean(axis, keepdims=True), b / base_b.mean(axis, keepdims=True)
+        return stats.trim_mean(np.concatenate(shares, axis), 0.25, axis)
+
+    random = np.random.default_rng(1)
+    samples = [random.normal(mean, mean / 5, 5) for mean in (8, 10, 900, 1000)]
+    theirs = stats.bootstrap(samples, share, method="percentile", rng=0).confidence_interval
+    assert statistics.pooled_share([samples[:2], samples[2:]]) == pytest.approx((share(*samples, 0), *theirs), abs=0.01)
+
+
 def test_bootstrap_does_not_depend_on_the_order_of_seeds():
     values = np.random.default_rng(1).normal(size=9)
     assert statistics.bootstrap(values) == statistics.bootstrap(values[::-1])

@@ -31,6 +31,7 @@ class Experiment:
     arms: dict[str, Words]  # the first is the baseline
     budgets: dict[str, list[Block]]
     goals: dict[str, float] | None = None  # by env: the return that is timed
+    published: dict[str, dict[str, dict[int, float]]] | None = None  # others' returns, by env, method and step
 
 
 def names() -> list[str]:

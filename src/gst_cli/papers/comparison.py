@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gst_cli.base.errors import InputError
-from gst_cli.papers import records
 from gst_cli.papers.catalogue import Experiment
 from gst_cli.report import results, statistics, tables
-from gst_cli.report.curves import EVALUATION
+from gst_cli.report.curves import CLOCK, EVALUATION
 from gst_cli.report.formats import Figure
 from gst_cli.report.groups import Group
 from gst_cli.report.results import Result
@@ -60,6 +59,18 @@ def compression(result: Result) -> Estimate:
     return statistics.bootstrap(ratios if own >= whole else 1 - (1 - ratios) * own / whole)
 
 
+def share_of_baseline(tasks: Tasks, arm: str) -> Estimate:
+    """The IQM of all the arm's runs, each as a share of its task's mean baseline, which must be positive."""
+    sides = [(arms[arm].group, arms[arm].baseline) for arms in tasks.values()]
+    return statistics.pooled_share([(own.figures("score"), base.figures("score")) for own, base in sides if base])
+
+
+def mean_at(result: Result, step: int) -> float:
+    """Of the seeds' evaluations at that very step. NaN unless all have one."""
+    evaluations = (dict(zip(*run.curves.get(EVALUATION, ((), ())), strict=True)) for run in result.group.runs)
+    return float(np.mean([by_step.get(step, math.nan) for by_step in evaluations]))
+
+
 def in_points(estimate: Estimate, sign: str = "", decimals: int = 1) -> Figure:
     return tables.with_interval(Estimate(*(100 * number for number in estimate)), decimals, sign)
 
@@ -85,6 +96,6 @@ def time_to_reach(result: Result, goal: float) -> tuple[int, float, float]:
     for first, run in zip(firsts, result.group.runs, strict=True):
         if EVALUATION in run.curves and (reached := run.curves[EVALUATION].values >= goal).any():
             step = run.curves[EVALUATION].steps[reached.argmax()]
-            first[:] = step, np.interp(step, *run.curves[records.CLOCK])
+            first[:] = step, np.interp(step, *run.curves[CLOCK])
     steps, seconds = np.median(firsts, axis=0)
     return int(np.isfinite(firsts[:, 0]).sum()), float(steps), float(seconds)

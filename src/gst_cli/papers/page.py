@@ -90,10 +90,38 @@ def _time_table(tasks: Tasks, goals: Mapping[str, float]) -> list[Row]:
     return rows
 
 
+def _pooled_table(tasks: Tasks) -> list[Row]:
+    """Of the arms that have a baseline with a positive return on every task. Without a header if there are none."""
+    rows: list[Row] = []
+    for arm in next(iter(tasks.values())) if len(tasks) > 1 else ():
+        own = [arms[arm] for arms in tasks.values() if arm in arms]
+        if len(own) == len(tasks) and all(each.baseline and each.baseline.figures("score").min() > 0 for each in own):
+            ratio = sum(comparison.compression(each).value for each in own) / len(own)
+            rows.append([arm, percent(comparison.share_of_baseline(tasks, arm)), percent(Estimate(ratio))])
+    return rows and [["arm", "IQM, of the first arm's mean", "average CR"], *rows]
+
+
+def _published_table(tasks: Tasks, published: Mapping[str, Mapping[str, Mapping[int, float]]]) -> list[Row]:
+    lengths = {env: max(mean(result, "steps") for result in arms.values()) for env, arms in tasks.items()}
+    steps = sorted({step for env in tasks for own in published[env].values() for step in own if step <= lengths[env]})
+    rows: list[Row] = []
+    for env, arms in tasks.items() if steps else ():
+        ours = {arm: {step: comparison.mean_at(result, step) for step in steps} for arm, result in arms.items()}
+        for name, curve in (ours | {f"{name}, published": own for name, own in published[env].items()}).items():
+            figures = (tables.with_interval(Estimate(curve.get(step, math.nan)), 0) for step in steps)
+            rows.append([next(iter(arms.values())).group.task, name, *figures])
+    return rows and [["task", "return after", *(f"{step:,} steps" for step in steps)], *rows]
+
+
 def paragraphs(experiment: Experiment, tasks: Tasks) -> Iterator[str]:
     """Of Markdown: what the arms are, and how they did."""
     yield experiment.about
     yield formats.markdown(table(tasks))
+    if pooled := _pooled_table(tasks):
+        yield f"Over all runs on these {len(tasks)} tasks, with each task's seeds drawn apart for the interval:"
+        yield formats.markdown(pooled)
+    if experiment.published and (published := _published_table(tasks, experiment.published)):
+        yield formats.markdown(published)
     if experiment.goals:
         if target := target_table(tasks):
             yield (
@@ -102,11 +130,15 @@ def paragraphs(experiment: Experiment, tasks: Tasks) -> Iterator[str]:
                 "mean return."
             )
             yield formats.markdown(target)
-        yield "Until the first evaluation at a fixed return, on the run's own clock, which a busy machine slows:"
+        yield "Until the first evaluation at a fixed return:"
         yield formats.markdown(_time_table(tasks, experiment.goals))
 
 
-def draw(tasks: Tasks) -> dict[str, bytes]:
+def plots_of(experiment: Experiment) -> dict[str, tuple[str, plots.Panel]]:
+    return plots.PLOTS | (plots.COST_PLOTS if experiment.goals else {})
+
+
+def draw(tasks: Tasks, chosen: Mapping[str, tuple[str, plots.Panel]]) -> dict[str, bytes]:
     """By file name."""
 
     def drawn(result: Result) -> Result:
@@ -116,7 +148,7 @@ def draw(tasks: Tasks) -> dict[str, bytes]:
         return replace(result, group=group, compression_avg=comparison.compression(result))
 
     panels = [list(map(drawn, arms.values())) for arms in tasks.values()]
-    return plots.draw({results[0].group.task: results for results in panels})
+    return plots.draw({results[0].group.task: results for results in panels}, chosen)
 
 
 def report(experiment: Experiment, runs: Sequence[Run], tasks: Tasks) -> dict[str, bytes]:
@@ -125,7 +157,8 @@ def report(experiment: Experiment, runs: Sequence[Run], tasks: Tasks) -> dict[st
     text = [f"# {experiment.title}", *paragraphs(experiment, tasks)]
     if verdicts[1:]:
         text += ["## Beside the paper", formats.markdown(verdicts)]
-    text += [RULES, "## Plots", *(f"![{caption}]({name}.png)" for name, (caption, _) in plots.PLOTS.items())]
+    text += [RULES, "Times are on each run's own clock, which a busy machine slows.", "## Plots"]
+    text += [f"![{caption}]({name}.png)" for name, (caption, _) in plots_of(experiment).items()]
     if noted := [(run.name, run.status, run.note) for run in runs if run.note]:
         text += ["## Left out, or without curves", formats.markdown([("run", "status", "reason"), *noted])]
     texts = {
@@ -134,4 +167,4 @@ def report(experiment: Experiment, runs: Sequence[Run], tasks: Tasks) -> dict[st
         "claims.csv": formats.comma_separated(verdicts),
     }
     encoded = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
-    return encoded | records.encode(runs) | draw(tasks)
+    return encoded | records.encode(runs) | draw(tasks, plots_of(experiment))

@@ -15,14 +15,13 @@ import numpy as np
 from gst_cli.base import files
 from gst_cli.papers.jobs import Plan
 from gst_cli.report import formats, runs
-from gst_cli.report.curves import COMPRESSION, EVALUATION, Curve
+from gst_cli.report.curves import CLOCK, COMPRESSION, EVALUATION, Curve
 from gst_cli.report.runs import FINISHED, Run
 from gst_cli.runs import folder, metrics
 from gst_cli.runs.identity import ALGORITHM, METHOD, TASK
 
 FORMAT_VERSION = 1
 SCORES, CURVES = "scores.csv", "curves.csv"
-CLOCK = "wall_seconds"
 UNCHANGED = ("unchanged_after_1", "unchanged_after_8", "unchanged_after_32")
 _NAMES = ("env", "arm", "seed")
 _SETTINGS = (TASK, ALGORITHM, METHOD)

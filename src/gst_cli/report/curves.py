@@ -13,6 +13,7 @@ from gst_cli.report.statistics import Array
 from gst_cli.runs import metrics
 
 TRAINING, EVALUATION, COMPRESSION = "episode_return", "eval_return", "compression_ratio"
+CLOCK = "wall_seconds"  # which only an experiment's runs have as a curve
 LARGEST = 1e100  # beyond it a variance overflows
 _COLUMNS = (TRAINING, EVALUATION, COMPRESSION)
 _KEPT_POINTS, _DRAWN_POINTS = 1001, 251

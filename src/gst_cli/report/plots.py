@@ -1,4 +1,4 @@
-"""Learning curves, CR over training and return against average CR, each with a panel for every task."""
+"""Learning curves, CR over training, and return against what it costs, each with a panel for every task."""
 
 import io
 import logging
@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -48,12 +49,19 @@ def _score(results: Sequence[Result]) -> str:
     return "accuracy" if results[0].group.settings[ALGORITHM] == "supervised" else "return"
 
 
-def _over_training(axes: Axes, results: Sequence[Result], named: Looks, column: str) -> None:
+def _minutes(result: Result, steps: statistics.Array) -> statistics.Array:
+    """That the seeds took for them, on average."""
+    clocks = [run.curves[curves.CLOCK] for run in result.group.runs if curves.CLOCK in run.curves]
+    return np.mean([np.interp(steps, *clock) for clock in clocks], axis=0) / 60
+
+
+def _over_training(axes: Axes, results: Sequence[Result], named: Looks, column: str, *, timed: bool = False) -> None:
     hold = column == curves.COMPRESSION
     for result in results:
         if not (seeds := [run.curves[column] for run in result.group.runs if column in run.curves]):
             continue
         steps, values = curves.align(seeds, hold=hold)
+        steps = _minutes(result, steps) if timed else steps
         look = named.get(result.group.label, OTHER)
         (line,) = axes.plot(steps, values.mean(axis=0), color=look.colour, linestyle=look.line, zorder=3)
         line.set(drawstyle="steps-post" if hold else "default")
@@ -86,22 +94,38 @@ def _compression(axes: Axes, results: Sequence[Result], named: Looks) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _trade_off(axes: Axes, results: Sequence[Result], named: Looks) -> None:
+def _over_time(axes: Axes, results: Sequence[Result], named: Looks) -> None:
+    _over_training(axes, results, named, curves.EVALUATION, timed=True)
+    axes.set(xlabel="minutes", ylabel=f"evaluation {_score(results)}")
+
+
+def _points(axes: Axes, results: Sequence[Result], named: Looks, place: Callable[[Result], Estimate]) -> None:
     def bar(estimate: Estimate) -> tuple[float, float]:
         return estimate.low, estimate.high
 
     for result in results:
-        x, y, look = result.compression_avg, result.mean, named.get(result.group.label, OTHER)
+        x, y, look = place(result), result.mean, named.get(result.group.label, OTHER)
         axes.plot(x.value, y.value, color=look.colour, marker=look.marker, zorder=1 if look is OTHER else 3)
         if look is OTHER:
             continue
         axes.plot(bar(x), (y.value, y.value), (x.value, x.value), bar(y), color=look.colour, linewidth=0.8)
         if result.group.is_dense:
             axes.axhline(y.value, color=look.colour, linestyle=":", linewidth=0.7)
+    axes.set_ylabel(results[0].score.label(_score(results)))
+
+
+def _trade_off(axes: Axes, results: Sequence[Result], named: Looks) -> None:
+    _points(axes, results, named, lambda result: result.compression_avg)
     if len(front := sorted((own.compression_avg.value, own.mean.value) for own in results if own.is_on_front)) > 1:
         axes.plot(*zip(*front, strict=True), drawstyle="steps-pre", color="0.45", linewidth=0.9, zorder=2, gid="front")
-    axes.set(xlabel="average compression ratio", ylabel=results[0].score.label(_score(results)), xlim=(-0.04, 1.0))
+    axes.set(xlabel="average compression ratio", xlim=(-0.04, 1.0))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _by_size(axes: Axes, results: Sequence[Result], named: Looks) -> None:
+    _points(axes, results, named, lambda result: Estimate(result.stored_values_avg))
+    axes.set(xlabel="stored values, on average", xlim=(0, 1.08 * axes.get_xlim()[1]))
+    axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter=EngFormatter(sep=""))
 
 
 # A file's name → its caption, and what draws one panel of it.
@@ -109,6 +133,10 @@ PLOTS: dict[str, tuple[str, Panel]] = {
     "learning_curves": ("Learning curves", _learning),
     "compression": ("Compression ratio over training", _compression),
     "return_vs_compression": ("Final return against average compression ratio", _trade_off),
+}
+COST_PLOTS: dict[str, tuple[str, Panel]] = {
+    "return_vs_time": ("Return against time", _over_time),
+    "return_vs_stored": ("Final return against stored values", _by_size),
 }
 
 
@@ -144,17 +172,18 @@ def figure_of(panel: Panel, tasks: Mapping[str, Sequence[Result]]) -> Figure:
         panel(axes, results, named)
         axes.set_title(_wrapped(task, 0.75 * width))
     others = sum(result.group.label not in named for results in tasks.values() for result in results)
-    _add_legend(figure, named | ({f"{others} other groups": OTHER} if others else {}), points=panel is _trade_off)
+    entries = named | ({f"{others} other groups": OTHER} if others else {})
+    _add_legend(figure, entries, points=panel in (_trade_off, _by_size))
     return figure
 
 
-def draw(tasks: Mapping[str, Sequence[Result]]) -> dict[str, bytes]:
+def draw(tasks: Mapping[str, Sequence[Result]], plots: Mapping[str, tuple[str, Panel]] = PLOTS) -> dict[str, bytes]:
     """By file name. They hold no date and ignore the user's matplotlibrc, so equal runs give equal bytes."""
     logging.getLogger("fontTools").setLevel(logging.WARNING)  # Hydra would print each step of embedding a font
     images = {}
     shown = dict(list(tasks.items())[:MAX_PANELS])
     with matplotlib.style.context(["default", STYLE]):
-        for name, (_, panel) in PLOTS.items() if shown else ():
+        for name, (_, panel) in plots.items() if shown else ():
             figure = figure_of(panel, shown)
             for suffix in SUFFIXES:
                 image = io.BytesIO()

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -50,6 +50,23 @@ def bootstrap(values: ArrayLike, statistic: Callable[[Array], Array] = mean) -> 
     resamples = np.random.default_rng(0).choice(sample, (_RESAMPLES, len(sample)))
     low, high = np.quantile(statistic(resamples), _TAILS)
     return Estimate(float(statistic(sample)), float(low), float(high))
+
+
+def pooled_share(tasks: Sequence[tuple[Array, Array]]) -> Estimate:
+    """The IQM of all values, each divided by the mean of its task's baseline (Agarwal et al., 2021).
+
+    The bootstrap draws each task's seeds apart, the baseline's too.
+    """
+
+    def pooled(draw: Callable[[Array], Array]) -> Array:
+        shares = [draw(values) / draw(baseline).mean(axis=-1, keepdims=True) for values, baseline in tasks]
+        return interquartile_mean(np.concatenate(shares, axis=-1))
+
+    value, random = float(pooled(np.sort)), np.random.default_rng(0)
+    if min(len(side) for task in tasks for side in task) < 2:
+        return Estimate(value)
+    resampled = pooled(lambda sample: random.choice(np.sort(sample), (_RESAMPLES, len(sample))))
+    return Estimate(value, *map(float, np.quantile(resampled, _TAILS)))
 
 
 def band(curves: Array) -> Array:
