@@ -30,6 +30,7 @@ def read(path):
 def command(monkeypatch, tmp_path):
     """The jobs train in this process, which spares each its start-up."""
     monkeypatch.setattr(Job, "_train", lambda _, directory, *__: resume.main([f"resume={directory}"]))
+    monkeypatch.setattr("gst_cli.report.plots.SUFFIXES", ("png",))  # the real command below draws both
     monkeypatch.setattr(sys, "argv", ["gst-run"])
     monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
     # Hydra would close every log handler, and that of Football's absl would close pytest's stream with it.

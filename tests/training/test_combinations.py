@@ -97,4 +97,4 @@ def test_report_keeps_runs_with_other_encoders_apart(whispers):
 def test_dqn_stores_vizdooms_frames_once_and_notes_that_it_has_no_critic():
     config = compose.load("env=vizdoom", "algo=dqn", "gst.critic.block=2")
     assert config.algo.layout(Spaces.of_choices((4, 60, 80), 4, 0, True), config.env.id).frame_bytes == 60 * 80
-    assert "DQN has no critic, so it ignores gst.critic" in checks.notices(config)
+    assert "algo=dqn has no critic, so it ignores gst.critic" in checks.notices(config)

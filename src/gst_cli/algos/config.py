@@ -49,6 +49,8 @@ class AlgoConfig:
     name: str
     task_kind: ClassVar[TaskKind]
     is_stochastic: ClassVar[bool] = False  # whether evaluation can sample its policy
+    has_critic: ClassVar[bool] = True
+    acts_on_values: ClassVar[bool] = False  # whether the actor's outputs are the values of its choices
 
     @property
     def title(self) -> str:

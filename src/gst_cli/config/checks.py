@@ -153,8 +153,8 @@ def notices(config: Config) -> Iterator[str]:
     if not gst.ties and config.algo.task_kind != "text":
         own = " and each network's own" * bool(gst.actor.block or gst.critic.block)
         yield f"gst={gst.method} ties no weights, so it ignores gst.block={gst.block}{own}"
-    if gst.critic != NetworkConfig() and (config.algo.task_kind == "images" or config.algo.name == "dqn"):
-        yield f"{'DQN' if config.algo.name == 'dqn' else 'a classifier'} has no critic, so it ignores gst.critic"
+    if gst.critic != NetworkConfig() and not config.algo.has_critic:
+        yield f"algo={config.algo.name} has no critic, so it ignores gst.critic"
     if gst.prune.regrow and not gst.prunes:
         yield f"gst={gst.method} prunes nothing, so it ignores gst.prune.regrow"
     if gst.method != "gst" and gst.s_shift < 1:

@@ -23,6 +23,8 @@ _STACKS = (atari.is_game, atari.STACK), (football.is_scenario, football.STACK), 
 @section
 class DQNConfig(ControlConfig):
     learner_name = "gst_cli.algos.dqn.learner:DQN"
+    has_critic = False
+    acts_on_values = True
 
     encoder: Annotated[str, one_of(*catalogue.ENCODERS)] = "nature"
     hidden_sizes: Widths = (256, 256)

@@ -1,8 +1,7 @@
 """A replay buffer that stores each frame once, as bytes, and gives n-step transitions.
 
-It is a log of rows, of which the newest `capacity` are kept in a ring. A row holds an observation's newest frame and
-its other numbers, and names the rows of all its frames. It also holds the action, reward and termination that led to
-it, and the number of the row it came from. A row never changes once written, so the log is saved piece by piece.
+A row holds an observation's newest frame and its other numbers, and names the rows of all its frames. It also holds
+the action, reward and termination that led to it, and the number of the row it came from.
 """
 
 import itertools
@@ -12,9 +11,7 @@ import numpy as np
 
 from gst_cli.algos.base import Transition
 from gst_cli.algos.dqn.frames import Layout
-from gst_cli.base.state import Stateful
-
-_NO_ROW = -1
+from gst_cli.algos.rows import NO_ROW, RowLog
 
 
 class Batch(NamedTuple):
@@ -41,25 +38,15 @@ def row_bytes(layout: Layout) -> int:
     return sum(column.nbytes for column in _empty_columns(1, layout).values()) + 8  # with the link forwards
 
 
-class FrameReplay(Stateful):
-    saved = ("written", "_last_rows", "_generator")  # the rows are saved piece by piece
-
+class FrameReplay(RowLog):
     def __init__(self, capacity: int, layout: Layout, generator: np.random.Generator) -> None:
-        self.capacity = capacity
-        self.columns = _empty_columns(capacity, layout)
-        self.written = 0  # rows ever written; row n lies at n mod capacity
+        super().__init__(_empty_columns(capacity, layout), generator)
         self._layout = layout
-        self._generator = generator
-        self._last_rows: dict[int, int] = {}
         self._next = np.empty(capacity, np.int64)  # the place of the row that came from each, once there is one
-
-    @property
-    def oldest(self) -> int:
-        return max(self.written - self.capacity, 0)
 
     def add(self, step: Transition) -> None:
         if step.starts_episode or step.stream not in self._last_rows:
-            self._last_rows[step.stream] = self._append(step.observation, _NO_ROW)
+            self._last_rows[step.stream] = self._append(step.observation, NO_ROW)
         previous = self._last_rows[step.stream]
         outcome = step.action, step.learning_reward, step.terminated or step.life_lost
         self._last_rows[step.stream] = row = self._append(step.next_observation, previous, outcome)
@@ -68,23 +55,20 @@ class FrameReplay(Stateful):
     def _append(self, observation: np.ndarray, previous: int, outcome: tuple[object, ...] = (0, 0, False)) -> int:
         """An older frame gets a row of its own only if it is neither the last observation's nor like its successor."""
         frames, numbers = self._layout.split(observation)
-        stack = [] if previous == _NO_ROW else self.columns["stack"][previous % self.capacity, 1:].tolist()
+        stack = [] if previous == NO_ROW else self.columns["stack"][previous % self.capacity, 1:].tolist()
         held = (self.columns["frame"][row % self.capacity] for row in stack)
         if not stack or not all(map(np.array_equal, held, frames)):
             stack = []
             for frame, successor in itertools.pairwise(frames):
                 stack.append(self.written)
                 if not np.array_equal(frame, successor):
-                    self._write(frame, numbers, self.written, 0, 0, False, _NO_ROW)
+                    self._write(frame, numbers, self.written, 0, 0, False, NO_ROW)
         self._write(frames[-1], numbers, [*stack, self.written], *outcome, previous)
         return self.written - 1
 
     def _write(self, *row: object) -> None:
-        place = self.written % self.capacity
-        for column, value in zip(self.columns.values(), row, strict=True):
-            column[place] = value
-        self._next[place] = _NO_ROW
-        self.written += 1
+        self._next[self.written % self.capacity] = NO_ROW
+        super()._write(*row)
 
     def forget(self, first: int, end: int) -> None:
         """Take lost rows out of use, with the transitions that show a frame of theirs."""
@@ -93,24 +77,21 @@ class FrameReplay(Stateful):
             column[places] = 0
         stacks, previous = self.columns["stack"][:held], self.columns["previous"][:held]
         lost = np.union1d(places, np.nonzero((first <= stacks) & (stacks < end))[0])
-        previous[lost] = previous[np.isin(previous % self.capacity, lost)] = _NO_ROW
+        previous[lost] = previous[np.isin(previous % self.capacity, lost)] = NO_ROW
         self._last_rows = {}
         self._loaded()
 
     def _loaded(self) -> None:
         previous = self.columns["previous"][: self.written - self.oldest]
         places = np.flatnonzero(previous >= self.oldest)
-        self._next[: len(previous)] = _NO_ROW
+        self._next[: len(previous)] = NO_ROW
         self._next[previous[places] % self.capacity] = places
 
     def sample(self, size: int, steps: int, gamma: float) -> Batch:
         """Uniform over the transitions whose frames are all still held."""
-        previous, stacks, places = self.columns["previous"], self.columns["stack"], np.empty(0, np.int64)
-        while len(places) < size:
-            drawn = self._generator.integers(self.written - self.oldest, size=size + size // 4)
-            drawn = drawn[previous[drawn] >= self.oldest]
-            places = np.concatenate((places, drawn[stacks[previous[drawn] % self.capacity, 0] >= self.oldest]))
-        return self.batch(places[:size], steps, gamma)
+        previous, stacks = self.columns["previous"], self.columns["stack"]
+        places = self._draw(size, lambda drawn: drawn[stacks[previous[drawn] % self.capacity, 0] >= self.oldest])
+        return self.batch(places, steps, gamma)
 
     def batch(self, places: np.ndarray, steps: int, gamma: float) -> Batch:
         """The transitions that end at these places, each carried on to `steps` steps or as far as its episode goes."""
@@ -118,7 +99,7 @@ class FrameReplay(Stateful):
         last, rewards, discounts = places, reward[places], np.full(len(places), gamma, np.float32)
         for _ in range(steps - 1):
             after = self._next[last]
-            goes_on = (after != _NO_ROW) & ~terminated[last]
+            goes_on = (after != NO_ROW) & ~terminated[last]
             last = np.where(goes_on, after, last)
             rewards += goes_on * discounts * reward[last]
             discounts[goes_on] *= gamma

@@ -19,6 +19,7 @@ def _absolute_if_folder(name: str) -> str:
 @section
 class GRPOConfig(AlgoConfig):
     task_kind = "text"
+    has_critic = False
 
     model: Annotated[str, Field(min_length=1), AfterValidator(_absolute_if_folder)] = (
         "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -1,8 +1,7 @@
 """A replay buffer that stores each observation once.
 
-It is a log of rows, of which the newest `capacity` are kept in a ring. A row holds an observation, the action, reward
-and termination that led to it, and the number of the row it came from; an episode's first row came from none. A row
-never changes once written, so the log can be saved piece by piece, and any number of environments can write to it.
+A row holds an observation, the action, reward and termination that led to it, and the number of the row it came from.
+An episode's first row came from none.
 """
 
 from typing import Any, NamedTuple
@@ -10,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gst_cli.algos.base import Transition
+from gst_cli.algos.rows import NO_ROW, RowLog
 from gst_cli.base.spaces import Spaces
-from gst_cli.base.state import Stateful
 from gst_cli.kernels.gather import gather
 
-_NO_ROW = -1
 _RECENT_ROWS, _RECENT_STRIDE, _UNSEEN_SHARE = 2048, 8, 0.02
 
 
@@ -47,31 +45,19 @@ def row_bytes(spaces: Spaces) -> int:
     return sum(column.nbytes for column in _empty_columns(1, spaces).values())
 
 
-class ReplayBuffer(Stateful):
-    saved = ("written", "_last_rows", "_generator")  # the rows are saved piece by piece
-
+class ReplayBuffer(RowLog):
     def __init__(self, capacity: int, spaces: Spaces, generator: np.random.Generator) -> None:
-        self.capacity = capacity
-        self.columns = _empty_columns(capacity, spaces)
-        self.written = 0  # rows ever written; row n lies at n mod capacity
-        self._generator = generator
-        self._last_rows: dict[int, int] = {}
-
-    @property
-    def oldest(self) -> int:
-        return max(self.written - self.capacity, 0)
+        super().__init__(_empty_columns(capacity, spaces), generator)
 
     def add(self, step: Transition) -> None:
         if step.starts_episode or step.stream not in self._last_rows:
-            self._append(step.stream, (step.observation, 0, 0, False, _NO_ROW))
+            self._append(step.stream, (step.observation, 0, 0, False, NO_ROW))
         previous = self._last_rows[step.stream]
         self._append(step.stream, (step.next_observation, step.action, step.reward, step.terminated, previous))
 
     def _append(self, stream: int, row: tuple[Any, ...]) -> None:
-        for column, value in zip(self.columns.values(), row, strict=True):
-            column[self.written % self.capacity] = value
         self._last_rows[stream] = self.written
-        self.written += 1
+        self._write(*row)
 
     def forget(self, first: int, end: int) -> None:
         """Take lost rows out of use, with the transitions that start from them."""
@@ -79,17 +65,13 @@ class ReplayBuffer(Stateful):
         for column in self.columns.values():
             column[rows] = 0
         previous = self.columns["previous"]
-        previous[(first <= previous) & (previous < end)] = _NO_ROW
-        previous[rows] = _NO_ROW
+        previous[(first <= previous) & (previous < end)] = NO_ROW
+        previous[rows] = NO_ROW
         self._last_rows = {stream: row for stream, row in self._last_rows.items() if not first <= row < end}
 
     def sample(self, size: int) -> Batch:
         """Uniform over the transitions whose two observations are both still held."""
-        previous, rows = self.columns["previous"], np.empty(0, np.int64)
-        while len(rows) < size:
-            drawn = self._generator.integers(self.written - self.oldest, size=size + size // 4)
-            rows = np.concatenate((rows, drawn[previous[drawn] >= self.oldest]))
-        return self.batch(rows[:size])
+        return self.batch(self._draw(size))
 
     def batch(self, rows: np.ndarray) -> Batch:
         """The transitions that end at these places of the ring."""

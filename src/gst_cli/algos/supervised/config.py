@@ -15,6 +15,7 @@ from gst_cli.nets.description import Description
 class SupervisedConfig(ActorConfig):
     learner_name = "gst_cli.algos.supervised.learner:Supervised"
     task_kind = "images"
+    has_critic = False
 
     network: Annotated[str, one_of("resnet32", "alexnet")] = "resnet32"
     hidden_sizes: Counts = ()

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from gst_cli.algos.base import Learner
-from gst_cli.algos.dqn.config import DQNConfig
 from gst_cli.algos.grpo import language
 from gst_cli.algos.grpo.config import GRPOConfig
 from gst_cli.base import seeding
@@ -140,7 +139,7 @@ def adopt(config: Config, learner: Learner) -> Adoption:
 
     fresh = [name for name in trainees if name not in found]
     notify(f"init gives {', '.join(found)}, of step {given.steps:,}" + f"; new are {', '.join(fresh)}" * bool(fresh))
-    if given.config and isinstance(given.config.algo, DQNConfig) != isinstance(config.algo, DQNConfig):
+    if given.config and given.config.algo.acts_on_values != config.algo.acts_on_values:
         notify("DQN's outputs are values and other algorithms' are logits, so training will soon undo init's policy")
     if changed and config.finetune.imitation_updates:
         notify(f"this run ties {', '.join(changed)} otherwise than init does, and first fits them to its outputs")
