@@ -146,6 +146,7 @@ def test_tasks_are_pooled_as_shares_of_their_own_dense_mean():
     _, (name, share, ratio) = page._pooled_table(compare("mujoco", *dense, *gst, arm("ant/narrow")))
     assert (name, share.split()[0], ratio) == ("gst", "85.0%", "75.0%")
     assert not page._pooled_table(compare("mujoco", dense[0], arm("ant/dense", (-5, 1)), *gst))
+    assert not page._pooled_table(compare("mujoco", *dense, gst[0], arm("ant/gst", (1, 2, 3))))  # Ant would outweigh
 
 
 def test_published_returns_stand_beside_the_mean_evaluation_of_the_same_step():

@@ -1,5 +1,6 @@
 """The best policy, the success rate, and scoring on a changed task."""
 
+import dataclasses
 import itertools
 import json
 import shutil
@@ -156,6 +157,16 @@ def test_given_wrappers_replace_the_policys_own_which_otherwise_stay(tmp_path, c
     train(tmp_path, *toy("Odd"), "+env.kwargs.terminate_at=3", "+env.kwargs.prize=7", capped(4), "steps=1")
     expected = {"env.kwargs.prize=9": 4, capped(5): 5, "env.wrappers=[]": 7}
     assert {word: scored(capsys, tmp_path, word)["mean_return"] for word in expected} == expected
+
+
+def test_another_task_keeps_the_wrappers_and_only_within_a_suite_the_arguments(odd, capsys):
+    policy, wrapped = load_policy(odd), {"env.wrappers": ["gymnasium.wrappers.ClipAction"]}
+    options = {"max_episode_steps": None, "distribution_mode": "hard", **wrapped}
+    policy.origin = dataclasses.replace(policy.origin, env_id="procgen/maze", env_options=options)
+    assert evaluate.trial_for(policy, {"env.id": "procgen/heist"}).env_options == options
+    assert not capsys.readouterr().err
+    assert evaluate.trial_for(policy, {"env.id": "ALE/Pong-v5"}).env_options == wrapped
+    assert "does not inherit the distribution_mode of procgen/maze" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pydantic.dataclasses import dataclass
 
 from gst_cli import load_policy
 from gst_cli.base import bucket, machine
-from gst_cli.base.errors import InputError
+from gst_cli.base.errors import InputError, notify
 from gst_cli.base.fields import Count, Whole
 from gst_cli.base.spaces import Spaces
 from gst_cli.config import checks, keys, options, overrides
@@ -42,6 +42,15 @@ class _Settings:
     eval: _Episodes
 
 
+def _options_on(env_id: str, origin: Origin) -> dict[str, Any]:
+    """The policy needs its wrappers anywhere, but a task outside its suite would not take the same arguments."""
+    if env_id == origin.env_id or control.share_a_suite(env_id, origin.env_id):
+        return origin.env_options
+    if dropped := [key for key, value in origin.env_options.items() if key != _WRAPPERS and value is not None]:
+        notify(f"{env_id} does not inherit the {', '.join(dropped)} of {origin.env_id}")
+    return {key: value for key, value in origin.env_options.items() if key == _WRAPPERS}
+
+
 def trial_for(policy: Policy | exported.Exported, given: Mapping[str, Any]) -> Origin:
     """Where and how the policy is to be scored: as its run did, but for the options given."""
     origin = policy.origin
@@ -51,7 +60,7 @@ def trial_for(policy: Policy | exported.Exported, given: Mapping[str, Any]) -> O
     }
     settings = checks.validate(_Settings, {"seed": given.get("seed", origin.seed), "eval": episodes})
     env_id = str(given.get("env.id", origin.env_id))
-    env_options = origin.env_options if env_id == origin.env_id else {}
+    env_options = origin.env_options if origin.classes else _options_on(env_id, origin)
     if origin.classes and (settings.eval.sample or env_id != origin.env_id):
         raise InputError("a classifier takes neither eval.sample nor env.id; name other images with env.data_dir")
     if "env.data_dir" in given:

@@ -91,11 +91,12 @@ def _time_table(tasks: Tasks, goals: Mapping[str, float]) -> list[Row]:
 
 
 def _pooled_table(tasks: Tasks) -> list[Row]:
-    """Of the arms that have a baseline with a positive return on every task. Without a header if there are none."""
+    """Of the arms that have equally many runs on every task, and a baseline that scores above 0. Else no header."""
     rows: list[Row] = []
     for arm in next(iter(tasks.values())) if len(tasks) > 1 else ():
         own = [arms[arm] for arms in tasks.values() if arm in arms]
-        if len(own) == len(tasks) and all(each.baseline and each.baseline.figures("score").min() > 0 for each in own):
+        is_even = len(own) == len(tasks) and len({len(each.group.runs) for each in own}) == 1
+        if is_even and all(each.baseline and each.baseline.figures("score").min() > 0 for each in own):
             ratio = sum(comparison.compression(each).value for each in own) / len(own)
             rows.append([arm, percent(comparison.share_of_baseline(tasks, arm)), percent(Estimate(ratio))])
     return rows and [["arm", "IQM, of the first arm's mean", "average CR"], *rows]

@@ -116,6 +116,13 @@ def _spaces(env_id: str, env: gymnasium.Env) -> Spaces:
     return Spaces(shape, actions.low, actions.high, images)
 
 
+def share_a_suite(*env_ids: str) -> bool:
+    """One whose tasks all take the same arguments."""
+    return any(
+        all(map(has, env_ids)) for has in (atari.is_game, procgen.is_game, football.is_scenario, doom.is_scenario)
+    )
+
+
 def require_trusted(env_id: str, options: dict[str, Any], source: Path | None, given: Container[str] = ()) -> None:
     """Of a task that was read from `source`, before it is made. The keys in `given` are the user's own words."""
     if ":" in env_id and "env.id" not in given:
