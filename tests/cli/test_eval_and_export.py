@@ -16,7 +16,7 @@ from gst_cli.base.errors import InputError
 from gst_cli.cli import evaluate, export
 from gst_cli.tasks import video
 from gst_cli.tasks.control import ControlTask
-from harness import gst_run, summary, train
+from harness import TESTS, gst_run, summary, train
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +35,12 @@ def _no_display(monkeypatch):
 def last_line(result):
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize(("name", "least"), [("humanoid", 5000), ("halfcheetah", 7000)])
+def test_shipped_policy_runs_well(name, least, capsys):
+    evaluate.main([f"path={TESTS.parent / 'policies' / name}", "eval.episodes=2"])
+    assert max(json.loads(capsys.readouterr().out)["returns"]) > least
 
 
 def test_eval_of_a_run_repeats_its_final_return(folder, tmp_path):
