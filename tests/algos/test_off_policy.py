@@ -71,6 +71,12 @@ class Reference:
             both[32:, 11:], log_prob = self.act(self.actor.eval()(both[32:, :11]), 0.6)
             first, second = (target.train()(both)[32:] for target in self.targets)
             lower = torch.where(self.value(first) <= self.value(second), first, second)
+            if not config.pessimistic:  # the logits of an even mixture
+                lower = (
+                    torch.logaddexp(first.log_softmax(1), second.log_softmax(1))
+                    if self.is_modern
+                    else first.lerp(second, 0.5)
+                )
             moved = reward + discount * ((self.centres if self.is_modern else lower) - temperature * log_prob)
             if self.is_modern:
                 nearness = 1 - (moved.clamp(-5, 5)[..., None] - self.centres).abs() * (config.bins - 1) / 10
@@ -100,10 +106,20 @@ NOISY = "target_noise=0.6 actor_noise=0.4 saturation_penalty=0.01 initial_noise_
 
 
 @pytest.mark.parametrize("engine", ["fast_path=true", "fast_path=false", pytest.param("device=cuda", marks=needs_cuda)])
-@pytest.mark.parametrize(("algo", "recipe"), [("td3", "modern"), ("sac", "modern"), ("sac", "classic")])
-def test_updates_match_the_algorithm_written_with_autograd(algo, recipe, engine):
+@pytest.mark.parametrize(
+    ("algo", "words"),
+    [
+        ("td3", "recipe=modern gst=circulant"),
+        ("sac", "recipe=modern gst=circulant"),
+        ("sac", "recipe=classic gst=circulant"),
+        ("td3", "recipe=modern gst=circulant algo.pessimistic=false"),
+        # Tied, a gradient of exactly 0 rounds to 1e-8 in the transform, of which Adam's first step makes much.
+        ("sac", "recipe=classic gst=dense algo.pessimistic=false"),
+    ],
+)
+def test_updates_match_the_algorithm_written_with_autograd(algo, words, engine):
     keys = [f"algo.{word}" for word in ("tau=0.1", "anneal_steps=200", *NOISY.split() * (algo == "td3"))]
-    trial = experiment("env=hopper", f"algo={algo}", f"recipe={recipe}", "gst=circulant", engine, *keys)
+    trial = experiment("env=hopper", f"algo={algo}", *words.split(), engine, *keys)
     learner = advance(trial, 100).learner
     reference, replay = Reference(learner, trial.config.algo), copy.deepcopy(learner.ring)
     for number in range(1, 7):

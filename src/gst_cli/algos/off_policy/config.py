@@ -29,6 +29,7 @@ class OffPolicyConfig(ControlConfig):
     anneal_steps: Whole = 0
     weight_decay: Amount = 0.0
     tau: Rate = 0.005
+    pessimistic: bool = True
     policy_delay: Count = 2
     noise_hold_steps: Annotated[int, Field(ge=1, le=10_000), NUMBER] = 1
     normalize_observations: bool = False

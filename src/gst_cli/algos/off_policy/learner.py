@@ -116,7 +116,8 @@ class OffPolicy(ActorLearner):
 
         (first_value, first), (second_value, second) = self._twins.each(value, self._critics)
         lower = np.where(first_value <= second_value, first, second)
-        return self._values.target(lower, reward, batch.terminated, gamma)
+        following = lower if self._shared.pessimistic else (first + second) / 2
+        return self._values.target(following, reward, batch.terminated, gamma)
 
     def _trace(self, network: Network, batch: Batch) -> tuple[np.ndarray, Pullback]:
         """Over the present states. As in CrossQ, batch norm sees the following ones too, here and in the targets."""
