@@ -1,9 +1,12 @@
 # @package _global_
-# It cannot fall over, and gains from full torques. docs/tuning.md has the evidence.
+# A fall ends no episode, and a cautious learner settles into a slow crouch. docs/tuning.md has the evidence.
 algo:
   learning_rate: 6.0e-4
-  exploration_noise: 0.15
-  target_noise: 0.15
+  warmup_steps: 10_000
+  pessimistic: false
+  exploration_noise: 0.25
+  target_noise: 0.1
+  initial_noise_scale: 1.2
   actor_noise: 0.0
   actor_critics: 1
   saturation_penalty: 2.0e-5
