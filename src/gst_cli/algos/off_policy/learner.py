@@ -115,8 +115,10 @@ class OffPolicy(ActorLearner):
             return self._values.read_all(outputs)
 
         (first_value, first), (second_value, second) = self._twins.each(value, self._critics)
-        lower = np.where(first_value <= second_value, first, second)
-        following = lower if self._shared.pessimistic else (first + second) / 2
+        if self._shared.pessimistic:
+            following = np.where(first_value <= second_value, first, second)
+        else:
+            following = (first + second) / 2
         return self._values.target(following, reward, batch.terminated, gamma)
 
     def _trace(self, network: Network, batch: Batch) -> tuple[np.ndarray, Pullback]:
