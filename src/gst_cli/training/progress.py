@@ -5,10 +5,22 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gst_cli.algos.base import Experience
 from gst_cli.base.state import Stateful
 from gst_cli.compress.schedules import Score
+
+
+class Mark(NamedTuple):
+    """Both count from the end of the warm-up, and the seconds are of all work but evaluation."""
+
+    steps: int
+    seconds: float
+
+    def speed_since(self, earlier: "Mark") -> float:
+        steps, seconds = self.steps - earlier.steps, self.seconds - earlier.seconds
+        return steps / seconds if steps and seconds else math.nan
 
 
 class Progress(Stateful):
@@ -78,12 +90,13 @@ class Progress(Stateful):
     def wall_seconds(self, seconds: float) -> None:
         self._started = time.perf_counter() - seconds
 
+    def mark(self) -> Mark:
+        self._tick()
+        return Mark(max(self.step - self._warmup_steps, 0), self._training_seconds)
+
     @property
     def steps_per_second(self) -> float:
-        """After the warm-up, with all work but evaluation counted."""
-        self._tick()
-        trained = self.step - self._warmup_steps
-        return trained / self._training_seconds if trained > 0 and self._training_seconds else math.nan
+        return self.mark().speed_since(Mark(0, 0))
 
     @contextlib.contextmanager
     def off_the_clock(self) -> Iterator[None]:
