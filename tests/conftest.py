@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,14 @@ def _quick(request):
         if request.config.getoption("--quick"):
             patch.setattr(Experiment, "__init__", lambda *_: pytest.skip("it begins a run"))
             patch.setattr(subprocess.Popen, "__init__", launch_unless_python)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_waiting_for_the_disk():
+    """Only a power cut could tell the difference. The tests of the real command wait."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)  # which also refuses a closed file
         yield
 
 

@@ -62,7 +62,6 @@ def own_files(directory):
 @given(st.integers(2, 60), st.lists(st.integers(1, 50), min_size=1, max_size=6), st.integers(1, 400), st.integers(0, 9))
 def test_ring_comes_back_whole_however_it_was_cut(capacity, strides, piece_bytes, most_small_pieces):
     with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(os, "fsync", lambda descriptor: None)
         patch.setattr(pieces, "PIECE_BYTES", piece_bytes * 10)
         patch.setattr(pieces, "_MAX_SMALL_PIECES", most_small_pieces)
         part = Part(Path(name), capacity)

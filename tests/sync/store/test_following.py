@@ -1,7 +1,6 @@
 """A subscriber follows a publisher."""
 
 import gc
-import os
 import subprocess
 import sys
 import weakref
@@ -93,7 +92,6 @@ def test_reader_takes_the_cheapest_way(tmp_path, reads):
 
 def test_chain_of_tiny_patches_ends_too(tmp_path, monkeypatch):
     monkeypatch.undo()  # whole parts, so that a patch of no changes is below a 256th of an anchor
-    monkeypatch.setattr(os, "fsync", lambda _: None)
     state = {"w": torch.ones(100_000)}
     with Publisher(tmp_path) as publisher:
         for _ in range(260):
