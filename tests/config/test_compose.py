@@ -104,6 +104,7 @@ def test_standard_cubic_timetable_runs_from_20_to_80_percent():
         ("algo.actor_hidden_sizes=[64]", "algo.actor_hidden_sizes=[64] gives a residual network no block"),
         ("algo.bins=1", "needs algo.bins above 1"),
         ("algo.target_actor=true", "needs algo.target_actor=false"),
+        ("recipe=classic algo.average_steps=100", "only one slow copy"),
         ("recipe=moden", "did you mean modern"),
         ("algo=td3 eval.sample=true", "needs a policy that samples"),
         ("env=cartpole algo=sac", "algo=sac needs continuous actions"),

@@ -101,6 +101,7 @@ def test_run_killed_before_its_first_checkpoint_starts_again(unbroken, tmp_path)
         "sync=dense gst.s_shift=0 gst.block=8",
         "gst=dense sync.dtype=fp16",
         "algo=sac",
+        "algo=sac recipe=modern algo.average_steps=20 gst.s_shift=0.1 gst.prune.regrow=0.2 env.max_episode_steps=4",
         "algo=sac recipe=modern workers=3 gst.critic.block=[4,2] gst.s_shift=0.1 env.max_episode_steps=4",
         "recipe=modern gst.prune.regrow=0.2 algo.policy_delay=7 gst.prune.every_steps=3 env.max_episode_steps=4",
         f"workers=4 sync.blocking=false sync.link.mbit_per_s=0.2 sync.link.latency_ms=9 {' '.join(FAULTS)}",
@@ -185,7 +186,7 @@ def test_nan_keeps_the_last_good_checkpoint(tmp_path, capsys):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_signal_saves_and_a_second_writer_is_refused(tmp_path, number):
-    words, folder = ("steps=3000", "eval.every_steps=0"), tmp_path / "a (b)=é"
+    words, folder = ("steps=1500", "eval.every_steps=0"), tmp_path / "a (b)=é"
     process = start(*small(*words), f"hydra.run.dir={folder}", cwd=tmp_path)
     while not (folder / "metrics.csv").exists() or len(rows(folder)) < 4:
         assert process.poll() is None

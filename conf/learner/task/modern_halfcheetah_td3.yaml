@@ -4,6 +4,7 @@ algo:
   learning_rate: 6.0e-4
   warmup_steps: 10_000
   pessimistic: false
+  average_steps: 1000 # from one update to the next, the actor itself may begin to flip over
   exploration_noise: 0.25
   target_noise: 0.1
   initial_noise_scale: 1.2

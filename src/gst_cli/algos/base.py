@@ -74,11 +74,16 @@ class Explorer(Stateful, abc.ABC):
 
 
 class Learner(Stateful, abc.ABC):
-    actor: Any  # the module that acts
+    actor: Any  # the policy, as it is trained
     trainees: dict[str, Trainee]
     loss_names: tuple[str, ...]
     policy_updates: int
     ring: Ring | None = None  # experience that is saved piece by piece
+
+    @property
+    def acting(self) -> Any:
+        """The policy that the workers are to follow."""
+        return self.actor
 
     @abc.abstractmethod
     def published(self) -> tuple[dict[str, Tensor], bytes]:

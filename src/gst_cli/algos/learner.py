@@ -21,4 +21,4 @@ class ActorLearner(Learner):
     actor: Actor
 
     def published(self) -> tuple[dict[str, Tensor], bytes]:
-        return self.actor.weights(), self.actor.architecture.encode()
+        return self.acting.weights(), self.acting.architecture.encode()

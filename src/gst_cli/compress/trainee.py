@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Generic, Protocol, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gst_cli.base.state import Stateful
 from gst_cli.compress.layers import TiedLayer
 from gst_cli.compress.optim import POWERS, Optimizer, Slot
 from gst_cli.compress.plan import Plan
-from gst_cli.compress.taping import Tapes, place
+from gst_cli.compress.taping import Tapes, place, tables_of
 from gst_cli.kernels import steps
 from gst_cli.kernels.tape import Tape
 
@@ -51,7 +51,7 @@ class Trainee(Stateful, Generic[Network]):
         optimizer.keeps_gradients = self.plan.regrowth > 0
         self.target = copy.deepcopy(network).requires_grad_(False) if with_target else network
         self._twins = dict(zip(network.modules(), self.target.modules(), strict=True)) if with_target else {}
-        self._tapes = Tapes(module._parameters for pair in self._twins.items() for module in pair if module._parameters)
+        self._tapes = Tapes([*tables_of(network), *tables_of(self.target)] if with_target else [])
 
     def copies(self, layer: TiedLayer) -> list[TiedLayer]:
         """One of the network's layers, and its twin in the target copy."""
@@ -67,17 +67,27 @@ class Trainee(Stateful, Generic[Network]):
         if self.target is not self.network:
             self.target.load_state_dict(self.network.state_dict())
 
-    def update_target(self, rate: float) -> None:
-        """Polyak averaging. A pruned value is zero on both sides, so it stays zero."""
+    def update_target(self, rate: float, *, with_statistics: bool = False) -> None:
+        """Polyak averaging. A pruned value is zero on both sides, so it stays zero.
+
+        A copy that is never run on a training batch gathers no statistics of its own, and so needs the network's.
+        """
         if self._twins and self.optimizer.runs_fast:
-            self._tapes.get(rate, lambda: self._averaging(rate)).run()
+            self._tapes.get((rate, with_statistics), lambda: self._averaging(rate, with_statistics)).run()
         elif self._twins:
             torch._foreach_lerp_(
-                list(self.target.parameters()), [own.detach() for own in self.network.parameters()], rate
+                _averaged(self.target, with_statistics), _averaged(self.network, with_statistics), rate
             )
 
-    def _averaging(self, rate: float) -> Tape:
+    def _averaging(self, rate: float, with_statistics: bool) -> Tape:
         tape = Tape()
-        for target, own in zip(self.target.parameters(), self.network.parameters(), strict=True):
+        for target, own in zip(
+            *(_averaged(each, with_statistics) for each in (self.target, self.network)), strict=True
+        ):
             tape.add(steps.move_towards, place(target), place(own), own.numel(), float(rate))
         return tape
+
+
+def _averaged(network: nn.Module, with_statistics: bool) -> list[Tensor]:
+    statistics = [buffer for buffer in network.buffers() if with_statistics and buffer.is_floating_point()]
+    return [tensor.detach() for tensor in (*network.parameters(), *statistics)]

@@ -31,6 +31,7 @@ class OffPolicyConfig(ControlConfig):
     tau: Rate = 0.005
     pessimistic: bool = True
     policy_delay: Count = 2
+    average_steps: Whole = 0
     noise_hold_steps: Annotated[int, Field(ge=1, le=10_000), NUMBER] = 1
     normalize_observations: bool = False
 

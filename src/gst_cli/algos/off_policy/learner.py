@@ -53,19 +53,25 @@ class OffPolicy(ActorLearner):
 
         observations = spaces.observation_size
         self._actions = slice(observations, observations + spaces.action_size)  # a critic's columns
-        self._policy = trainee(config.actor(spaces), context.actor_plan, target_actor)
+        self._policy = trainee(config.actor(spaces), context.actor_plan, target_actor or config.average_steps > 0)
         self._critics = [trainee(config.critic(spaces), context.critic_plan, True) for _ in range(2)]
         self._judges = self._critics[:judges]
         self._values: Values = Binned(config.bins, config.gamma) if config.bins > 1 else Scalar()
         self.trainees = {"actor": self._policy, "critic1": self._critics[0], "critic2": self._critics[1]}
         normalizer = Normalizer(observations) if config.normalize_observations else None
         self.actor = Actor(self._policy.network, normalizer, head)
+        self._average = Actor(self._policy.target, normalizer, head) if config.average_steps else None
+        self._next_policy = self._policy.target if target_actor else self._policy.network
         self._moments = RunningMoments(observations)
         self._replay = ReplayBuffer(config.buffer_size, spaces, seeding.generator(context.seed, Source.REPLAY))
         self.ring = self._replay
         self._twins = Twins(side_by_side=self._policy.network.runs_fast and torch.get_num_threads() > 1)
         self._steps = 0
         self.policy_updates = 0
+
+    @property
+    def acting(self) -> Actor:
+        return self._average or self.actor
 
     @abc.abstractmethod
     def _next_action(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
@@ -103,7 +109,7 @@ class OffPolicy(ActorLearner):
 
     def _critic_target(self, batch: Batch) -> np.ndarray:
         gamma, reward = self._shared.gamma, batch.reward / np.float32(self._values.unit)
-        batch.following[:, self._actions], bonus = self._next_action(self._policy.target.infer(batch.following))
+        batch.following[:, self._actions], bonus = self._next_action(self._next_policy.infer(batch.following))
         if bonus is not None:
             reward += gamma * bonus * ~batch.terminated
 
@@ -144,7 +150,10 @@ class OffPolicy(ActorLearner):
         outputs, pullback = self._trace(self._policy.network, batch)
         losses, by_outputs = self._actor_loss(outputs, batch.now)
         self._step(self._policy, pullback.to_weights(by_outputs))
-        self._policy.update_target(self._shared.tau)
+        if steps := self._shared.average_steps:
+            self._policy.update_target(min(self._shared.policy_delay / steps, 1), with_statistics=True)
+        else:
+            self._policy.update_target(self._shared.tau)
         return losses
 
     def _judge(self, inputs: np.ndarray, action: np.ndarray) -> tuple[float, np.ndarray]:

@@ -37,3 +37,5 @@ class TD3Config(OffPolicyConfig):
             raise InputError(
                 "algo.network=residual needs algo.target_actor=false: a target actor gathers no statistics"
             )
+        if self.average_steps and self.target_actor:
+            raise InputError("algo.average_steps needs algo.target_actor=false: the actor has only one slow copy")

@@ -26,7 +26,7 @@ class Pacing(Syncing):
             super().start()
         else:
             for worker in self._workers:
-                worker.actor = self._learner.actor
+                worker.actor = self._learner.acting
         self._updates = self._learner.policy_updates
         self._wait(self.simulation.totals.now, for_link=False)
         if not self._steps:

@@ -151,7 +151,7 @@ class Direct(Syncing):
 
     def start(self) -> None:
         for worker in self._workers:
-            worker.actor = self._learner.actor
+            worker.actor = self._learner.acting
 
     def after_update(self, progress: Progress, losses: Losses) -> None:
         """They have the update already."""

@@ -119,7 +119,7 @@ def read(config: Config) -> Source:
         step = store.load_some(found.checkpoint, parts)
     except InputError as error:
         raise InputError(f"{error}; init={found.policy} takes the policy alone") from error
-    return Source(learner.actor, step, trained, learner)
+    return Source(learner.acting, step, trained, learner)
 
 
 def language_model(config: Config, model: nn.Module) -> Mapping[str, Tensor]:
