@@ -54,3 +54,14 @@ def test_policy_file_holds_the_mean_and_a_run_from_it_starts_there(tmp_path):
     started = experiment(*words, f"init={tmp_path}").learner
     for actor in (ended.acting, started.acting, started.actor):
         np.testing.assert_allclose(actor.outputs(observations), saved, atol=1e-5)
+
+
+def test_mean_eases_in_with_the_actor(tmp_path):
+    words = *AVERAGED, "gst=circulant", "steps=130"
+    train(tmp_path, *words)
+    trial = experiment(*words, f"init={tmp_path}", "finetune.ease_steps=10000")
+    before = numbers(trial.learner.acting)
+    for _ in range(110):
+        trial.easing.update(trial.workers.collect())
+    assert trial.learner.policy_updates == 5
+    torch.testing.assert_close(numbers(trial.learner.acting), before, rtol=0, atol=1e-6)

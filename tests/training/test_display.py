@@ -36,6 +36,7 @@ def test_time_left_follows_the_recent_speed(train):
     assert train(progress, display, 1000, speed=2) == "2.00 steps/s  1:09:40 left"
     assert train(progress, display, 2400, speed=8) == "8.00 steps/s  0:12:25 left"
     assert progress.steps_per_second == 3400 / (500 + 300)
+    assert train(progress, display, 5, speed=1 / 64) == "0.02 steps/s  4 days, 9:52:00 left"
 
 
 def test_time_left_after_a_resume_owes_nothing_to_the_earlier_speed(train):

@@ -38,4 +38,4 @@ class TD3Config(OffPolicyConfig):
                 "algo.network=residual needs algo.target_actor=false: a target actor gathers no statistics"
             )
         if self.average_steps and self.target_actor:
-            raise InputError("algo.average_steps needs algo.target_actor=false: the actor has only one slow copy")
+            raise InputError("the actor has only one slow copy, so algo.target_actor=true needs algo.average_steps=0")

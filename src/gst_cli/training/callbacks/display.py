@@ -20,7 +20,7 @@ from gst_cli.compress import accounting
 from gst_cli.compress.layers import tied_layers
 from gst_cli.runs import folder
 from gst_cli.training.callbacks.compression import Compression
-from gst_cli.training.progress import Progress
+from gst_cli.training.progress import Mark, Progress
 
 _BAR_SECONDS, _LINE_SECONDS = 0.25, 10.0
 _RECENT_SECONDS = 300  # for the speed, which changes with pruning, the load and a resume on another machine
@@ -99,8 +99,7 @@ class ProgressDisplay:
         self._on_terminal = sys.stdout.isatty()
         self._bar = bars.Progress(*columns, console=_console(), auto_refresh=False, expand=True)
         self._task = self._bar.add_task("", total=progress.total_steps, completed=progress.step)
-        self._interval = _BAR_SECONDS if self._on_terminal else _LINE_SECONDS
-        self._marks = deque([progress.mark()], maxlen=int(_RECENT_SECONDS / self._interval) + 1)
+        self._marks = deque([progress.mark()])
         self._shown_at, self._shown_step = time.monotonic(), progress.step
 
     def __enter__(self) -> "ProgressDisplay":
@@ -112,12 +111,17 @@ class ProgressDisplay:
         if self._on_terminal:
             self._bar.stop()
 
+    def _recent_speed(self, now: Mark) -> float:
+        self._marks.append(now)
+        while now.seconds - self._marks[1].seconds >= _RECENT_SECONDS:
+            self._marks.popleft()
+        return now.speed_since(self._marks[0])
+
     def after_update(self, progress: Progress, losses: Losses) -> None:
         elapsed = time.monotonic() - self._shown_at
-        if elapsed < self._interval and progress.step < progress.total_steps:
+        if elapsed < (_BAR_SECONDS if self._on_terminal else _LINE_SECONDS) and progress.step < progress.total_steps:
             return
-        self._marks.append(progress.mark())
-        speed = self._marks[-1].speed_since(self._marks[0])
+        speed = self._recent_speed(progress.mark())
         if warming_up := math.isnan(speed):
             speed = (progress.step - self._shown_step) / max(elapsed, 1e-9)
         seconds_left = min((progress.total_steps - progress.step) / speed, 1e9)

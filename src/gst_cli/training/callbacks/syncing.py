@@ -147,7 +147,7 @@ class Syncing(Stateful):
 
 
 class Direct(Syncing):
-    """Under sync=none the workers hold the learner's own actor, and the link stays idle."""
+    """Under sync=none the workers hold the learner's own policy, and the link stays idle."""
 
     def start(self) -> None:
         for worker in self._workers:

@@ -25,8 +25,9 @@ class Easing(Stateful):
         self._changes = -1  # of the compression, when those were copied
 
     def _weights(self) -> list[Tensor]:
-        weights = self._learner.actor.weights()
-        return [tensor.detach() for name, tensor in weights.items() if not name.startswith("normalizer.")]
+        actors = dict.fromkeys((self._learner.actor, self._learner.acting))  # often the same
+        weights = [pair for actor in actors for pair in actor.weights().items()]
+        return [tensor.detach() for name, tensor in weights if not name.startswith("normalizer.")]
 
     def update(self, experience: Any) -> Losses:
         self._done += 1
