@@ -9,7 +9,7 @@ CHILD = """
 import runpy, signal, sys, time
 from gst_cli import cli
 
-def main():
+def main(command):
     if {handles}:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
     print("ready", flush=True)

@@ -1,4 +1,4 @@
-"""`env.wrappers`, and what a stranger's policy may have imported."""
+"""`env.wrappers`, and what a stranger's policy or run may have imported."""
 
 import dataclasses
 import re
@@ -14,8 +14,8 @@ from gst_cli.base.fields import Effect
 from gst_cli.cli import export
 from gst_cli.config import checks, compose
 from gst_cli.nets import catalogue
-from gst_cli.runs import identity
-from harness import resume, toy
+from gst_cli.runs import folder, identity
+from harness import gst_run, resume, small, summary, toy
 from suites import score
 
 STACKED = "{gymnasium.wrappers.FrameStackObservation:{stack_size:3}}"
@@ -81,8 +81,8 @@ def test_bad_wrapper_is_named_before_any_work(entries, message):
 def download(tmp_path, monkeypatch):
     """Writes `gift/run/policy.gst` for a task and a wrapper. Each marker.py leaves a file if it is imported."""
     (tmp_path / "gift" / "run").mkdir(parents=True)
-    for folder in (".", "gift", "gift/run"):
-        (tmp_path / folder / "marker.py").write_text(MARKER)
+    for place in (".", "gift", "gift/run"):
+        (tmp_path / place / "marker.py").write_text(MARKER)
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry not in ("", ".")])
 
     def write(env_id, *entries):
@@ -95,7 +95,7 @@ def download(tmp_path, monkeypatch):
     sys.modules.pop("marker", None)
 
 
-@pytest.mark.parametrize(
+gifts = pytest.mark.parametrize(
     ("within", "env_id", "wrapper", "message"),
     [
         ("gift/run", "toys:Doors-v0", "marker.Plain", "may have come with it"),
@@ -106,6 +106,9 @@ def download(tmp_path, monkeypatch):
         (".", "gst_cli.__main__:Doors-v0", "suites.Affine", "holds no task or wrapper"),
     ],
 )
+
+
+@gifts
 def test_policy_cannot_have_code_imported_that_came_with_it(
     tmp_path, monkeypatch, capsys, download, within, env_id, wrapper, message
 ):
@@ -116,6 +119,25 @@ def test_policy_cannot_have_code_imported_that_came_with_it(
     with pytest.raises(InputError, match=message):
         export.main([f"path={path}", "format=c", "dtype=int8"])
     assert not list(tmp_path.rglob("ran"))
+
+
+@gifts
+@pytest.mark.usefixtures("download")
+def test_run_cannot_have_code_imported_that_came_with_it(tmp_path, monkeypatch, within, env_id, wrapper, message):
+    config = compose.load(*small(*toy("Doors"), f"env.id={env_id}", "algo=ppo", f"env.wrappers=[{wrapper}]"))
+    folder.claim(tmp_path / "gift/run", config)
+    monkeypatch.chdir(tmp_path / within)
+    with pytest.raises(InputError, match=message):
+        resume(tmp_path / "gift/run")
+    assert not list(tmp_path.rglob("ran"))
+
+
+@pytest.mark.usefixtures("download")
+def test_sweep_may_lie_in_the_package_that_its_user_names(tmp_path):
+    words = small(*toy("Counter"), "env.wrappers=[gift.marker.Plain]", "hydra.sweep.dir=gift/sweep")
+    result = gst_run("-m", *words, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert summary(tmp_path / "gift/sweep/0")["status"] == "finished"
 
 
 def test_policy_may_name_the_users_own_module_or_one_that_they_trust(tmp_path, monkeypatch, capsys, download):

@@ -127,10 +127,10 @@ def _dispatch(argv: list[str]) -> None:
         _train(args, launch)
 
 
-def main() -> None:
+def main(command: Callable[[list[str]], None] = _dispatch) -> None:
     machine.collect_garbage_seldom()
     try:
-        _dispatch(sys.argv[1:])
+        command(sys.argv[1:])
     except (InputError, RunError, OSError) as error:
         _fail(error)
     except MemoryError as error:

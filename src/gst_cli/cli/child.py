@@ -1,10 +1,12 @@
-"""A job's own process: `gst-run`, but it saves and stops once its standard input closes, as when its parent dies."""
+"""A job's own process: a resume that saves and stops once its standard input closes, as when its parent dies."""
 
+import functools
 import os
 import signal
 import threading
 
 from gst_cli import cli
+from gst_cli.cli import resume
 
 
 def _stop_when_told(main_thread: int) -> None:
@@ -17,4 +19,4 @@ def _stop_when_told(main_thread: int) -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_stop_when_told, args=(threading.get_ident(),), daemon=True).start()
-    cli.main()
+    cli.main(functools.partial(resume.main, is_trusted=True))  # the sweep has matched its config to the user's words

@@ -29,7 +29,7 @@ def _lies_with(package: str, folder: Path) -> bool:
 
 
 def require_trusted(modules: Iterable[str], source: Path | None) -> None:
-    """Importing runs code, so the policy at `source` may name what the user has, but nothing that came with it."""
+    """Importing runs code, so the policy or run at `source` may name what the user has, but not what came with it."""
     folder = source and (source if source.is_dir() else source.parent).resolve()
     for module in modules:
         package, *rest = module.split(".")
