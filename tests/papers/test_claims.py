@@ -99,6 +99,20 @@ def test_target_needs_all_three_figures(score, ratio, covered, met):
     assert page.target_table(compare("td3_mujoco", arm("humanoid/dense"), gst))[1][-1] == ("met" if met else "missed")
 
 
+@pytest.mark.parametrize(
+    ("returns", "cells"),
+    [  # Both sides have a variance of 1, so the interval is ±2.776 × √(2/3) = ±2.27.
+        ((80, 81, 79), "+25.0% [+22.2, +27.8] | gst"),
+        ((125, 126, 124), "-20.0% [-21.8, -18.2] | narrow\\_57"),
+        ((98, 99, 97), "+2.0% [-0.3, +4.4] | too few seeds to tell"),
+        ((50, 50), "+100.0% [+95.0, +105.0] | too few seeds to tell"),  # ±4.303 × √(1/3)
+    ],
+)
+def test_gst_is_held_against_narrow_dense_also_without_the_wide_one(returns, cells):
+    tasks = compare("modern", arm("halfcheetah/gst"), arm("halfcheetah/narrow_57", returns))
+    assert f"| Task | narrow\\_57 | {cells} |" in "\n".join(page.paragraphs(catalogue.load("modern"), tasks))
+
+
 def test_narrow_networks_ratio_is_counted_against_the_wide_one():
     tasks = compare("td3_mujoco", arm("halfcheetah/dense"), arm("halfcheetah/narrow_116", parameters_dense=230))
     assert comparison.compression(tasks["halfcheetah"]["narrow_116"]).value == pytest.approx(0.77)

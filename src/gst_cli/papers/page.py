@@ -7,7 +7,7 @@ from dataclasses import replace
 from gst_cli.papers import claims, comparison, records
 from gst_cli.papers.catalogue import Experiment
 from gst_cli.papers.comparison import Tasks, mean, percent
-from gst_cli.report import formats, plots, statistics, tables
+from gst_cli.report import formats, plots, results, statistics, tables
 from gst_cli.report.formats import Figure, Row
 from gst_cli.report.results import Result
 from gst_cli.report.runs import Run
@@ -77,6 +77,20 @@ def target_table(tasks: Tasks) -> list[Row]:
     ]
 
 
+def _lead_table(tasks: Tasks, first: str) -> list[Row]:
+    """GST against each arm but the first, which the main table covers. Without a header if there is none."""
+    rows: list[Row] = []
+    for arms in tasks.values():
+        for arm, other in arms.items():
+            if "gst" in arms and arm not in (first, "gst"):
+                gst = results.result_of(arms["gst"].group, [other.group], statistics.MARGIN)
+                has_seeds = min(len(gst.group.runs), len(other.group.runs)) >= statistics.MIN_SEEDS
+                winner = "gst" if gst.difference.low > 0 else arm if gst.difference.high < 0 else None
+                ahead = winner if winner and has_seeds else statistics.Verdict.UNDECIDED
+                rows.append([gst.group.task, arm, percent(comparison.relative_difference(gst), "+"), ahead])
+    return rows and [["task", "arm", "return of gst, against it", "ahead"], *rows]
+
+
 def _time_table(tasks: Tasks, goals: Mapping[str, float]) -> list[Row]:
     rows: list[Row] = [["task", "arm", "return", "seeds that reach it", "median steps", "median time"]]
     for env, arms in tasks.items():
@@ -118,6 +132,9 @@ def paragraphs(experiment: Experiment, tasks: Tasks) -> Iterator[str]:
     """Of Markdown: what the arms are, and how they did."""
     yield experiment.about
     yield formats.markdown(table(tasks))
+    if (first := next(iter(experiment.arms))) != "gst" and (leads := _lead_table(tasks, first)):
+        yield "`gst` against the other arms. One of two is ahead if the whole interval lies on its side of 0:"
+        yield formats.markdown(leads)
     if pooled := _pooled_table(tasks):
         yield f"Over all runs on these {len(tasks)} tasks, with each task's seeds drawn apart for the interval:"
         yield formats.markdown(pooled)
