@@ -77,6 +77,11 @@ def target_table(tasks: Tasks) -> list[Row]:
     ]
 
 
+def _trails(result: Result, rival: Result) -> bool:
+    sides = result.group.figures("score"), rival.group.figures("score")
+    return statistics.verdict(*sides, margin=0) == statistics.Verdict.DROP
+
+
 def _lead_table(tasks: Tasks, first: str) -> list[Row]:
     """GST against each arm but the first, which the main table covers. Without a header if there is none."""
     rows: list[Row] = []
@@ -84,9 +89,7 @@ def _lead_table(tasks: Tasks, first: str) -> list[Row]:
         for arm, other in arms.items():
             if "gst" in arms and arm not in (first, "gst"):
                 gst = results.result_of(arms["gst"].group, [other.group], statistics.MARGIN)
-                has_seeds = min(len(gst.group.runs), len(other.group.runs)) >= statistics.MIN_SEEDS
-                winner = "gst" if gst.difference.low > 0 else arm if gst.difference.high < 0 else None
-                ahead = winner if winner and has_seeds else statistics.Verdict.UNDECIDED
+                ahead = "gst" if _trails(other, gst) else arm if _trails(gst, other) else statistics.Verdict.UNDECIDED
                 rows.append([gst.group.task, arm, percent(comparison.relative_difference(gst), "+"), ahead])
     return rows and [["task", "arm", "return of gst, against it", "ahead"], *rows]
 
