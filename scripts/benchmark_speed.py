@@ -53,6 +53,7 @@ CONTESTS = {
         "gst": Contestant("algo=td3 gst.block=4"),
         "sac": Contestant("algo=sac gst.block=4"),
         "dense": Contestant("algo=td3 gst=dense"),
+        "narrow_51": Contestant("algo=td3 gst=dense algo.hidden_sizes=[51,204,204]"),
         "classic_dense": Contestant("algo=td3 recipe=classic gst=dense"),
         "Stable-Baselines3's TD3": Contestant(f"{CLASSIC} algo.hidden_sizes=[400,300]", SB3),
         "Stable-Baselines3's SAC": Contestant("algo=sac recipe=classic", SB3),

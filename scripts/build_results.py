@@ -26,7 +26,7 @@ CURVES = "learning_curves"
 # The plots after the curves. The other experiments have too few arms to plot against each other.
 MORE_PLOTS = dict.fromkeys(("modern", "mujoco", "td3_mujoco"), ("return_vs_time", "return_vs_stored"))
 MORE_PLOTS |= {"conversions": ("return_vs_compression",)}
-BENCHMARKED = ("modern", "mujoco")  # whose arms speed_modern.csv names
+BENCHMARKED = ("modern", "mujoco")  # whose arms the benchmarks name
 HEADLINE = re.compile(r"(?<=<!-- from scripts/build_results.py -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
@@ -39,11 +39,21 @@ def recorded() -> dict[str, dict[Path, list[Run]]]:
     return found
 
 
+def speeds(benchmark: str, env: str, arm: str) -> list[float]:
+    """Steps per second, by round."""
+    with (ROOT / "results" / f"speed_{benchmark}.csv").open(newline="") as file:
+        rows = [row for row in csv.DictReader(file) if (row["env"], row["contestant"]) == (env, arm)]
+    return [float(row["steps_per_second"]) for row in rows]
+
+
 @functools.cache
 def step_seconds(env: str, arm: str) -> float | None:
-    with (ROOT / "results" / "speed_modern.csv").open(newline="") as file:
-        rows = [row for row in csv.DictReader(file) if (row["env"], row["contestant"]) == (env, arm)]
-    return 1 / float(np.median([float(row["steps_per_second"]) for row in rows])) if rows else None
+    if own := speeds("modern", env, arm):
+        return 1 / float(np.median(own))
+    if own := speeds("narrow", env, arm):  # on another processor, so only its ratio to gst carries over
+        ratio = np.median(np.divide(own, speeds("narrow", env, "gst")))
+        return 1 / float(ratio * np.median(speeds("modern", env, "gst")))
+    return None
 
 
 def retimed(run: Run) -> Run:
