@@ -73,7 +73,7 @@ def clocks(name: str, runs: list[Run]) -> str:
     if not timed:
         return ""
     return (
-        f"For {', '.join(timed)}, the time is that of a core of its own: the steps after the warm-up, at the speed "
+        f"For {' and '.join(timed)}, the time is that of a core of its own: the steps after the warm-up, at the speed "
         "of the [benchmark](benchmarks.md#time-to-a-return)."
     )
 
