@@ -16,11 +16,12 @@ arms:
 budgets:
   smoke:
     - env: halfcheetah
-      settings: >-
+      settings: &short >-
         steps=130 algo.warmup_steps=100 algo.batch_size=16 algo.buffer_size=1000 env.max_episode_steps=10
         gst.prune.every_steps=10 eval.episodes=1 eval.every_steps=65
       seeds: 1
       arms: dense gst sac
+    - {env: humanoid, settings: *short, seeds: 1, arms: dense gst}
   desk:
     - {env: humanoid, settings: steps=500000, seeds: 3, arms: dense gst narrow_51 sac xor16}
     - {env: halfcheetah, settings: steps=200000, seeds: 5, arms: dense gst narrow_57 regrow}

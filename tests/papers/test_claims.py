@@ -85,6 +85,13 @@ def test_lead_is_over_the_iterative_run_or_else_its_timetable():
     assert (ours.split()[0], verdict) == ("24.0", NOT_REPRODUCED)
 
 
+@pytest.mark.parametrize(("steps", "verdict"), [(500_000, REPRODUCED), (200_000, NOT_RUN)])
+def test_modern_recipe_is_held_to_the_same_claim_task_by_task(steps, verdict):
+    arms = arm("humanoid/dense", steps=steps), arm("humanoid/gst", compression_avg=0.75, steps=steps)
+    halfcheetah, (ours, humanoid) = findings("modern", *arms)
+    assert (halfcheetah, ours.split()[0], humanoid) == (("none", NOT_RUN), "28.2", verdict)
+
+
 def test_standard_timetables_ratio_is_that_of_a_real_run(tmp_path):
     result = train(tmp_path, "gst=iterative", "gst.prune.every_steps=1", "algo.warmup_steps=400")
     assert result["compression_avg"] == pytest.approx(claims.STANDARD_SPARSITY * result["covered_share"], abs=0.003)

@@ -164,6 +164,8 @@ def _qwen(size: str, rate: str, *published: float) -> Claim:
 
 _LEAD = "average CR 25 to 41.5 points above iterative pruning; no reward drop"
 CLAIMS = (
+    Claim("modern", "halfcheetah", "HalfCheetah, modern TD3", _LEAD, partial(_lead_without_drop, 200_000)),
+    Claim("modern", "humanoid", "Humanoid, modern TD3", _LEAD, partial(_lead_without_drop, 500_000)),
     Claim("td3_mujoco", "halfcheetah", "HalfCheetah, TD3", _LEAD, partial(_lead_without_drop, 200_000)),
     Claim("td3_mujoco", "humanoid", "Humanoid, TD3", _LEAD, partial(_lead_without_drop, 500_000)),
     Claim(
