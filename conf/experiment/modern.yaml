@@ -10,7 +10,7 @@ arms:
   narrow_51: algo=td3 gst=dense algo.hidden_sizes=[51,204,204]
   narrow_57: algo=td3 gst=dense algo.hidden_sizes=[57,228,228]
   sac: algo=sac gst=gst
-  xor16: algo=td3 gst=gst gst.block=16 gst.conversion=xor algo.hidden_sizes=[256,1024,1024]
+  xor16: algo=td3 gst=gst gst.block=16 gst.conversion=xor gst.layers.first=true algo.hidden_sizes=[256,1024,1024]
   regrow: algo=td3 gst=gst gst.prune.regrow=0.05
   classic_dense: algo=td3 gst=dense recipe=classic
 budgets:
