@@ -73,8 +73,8 @@ def clocks(name: str, runs: list[Run]) -> str:
     if not timed:
         return ""
     return (
-        f"For {' and '.join(timed)}, the time is that of a core of its own: the steps after the warm-up, at the speed "
-        "of the [benchmark](benchmarks.md#time-to-a-return)."
+        "These arms have the time of a core of their own, which is the steps after the warm-up at the speed of the "
+        f"[benchmark](benchmarks.md#time-to-a-return): {', '.join(timed)}."
     )
 
 
