@@ -22,6 +22,13 @@ def test_every_budget_composes_and_costs_more_than_the_one_before(tmp_path, name
     assert {job.split("/")[1] for own in plans for job in own.jobs} == set(catalogue.load(name).arms)
 
 
+@pytest.mark.parametrize(("arm", "hours"), [("dense", 3.6), ("gst", 1.5), ("narrow_51", 1.1), ("xor16", 2.5)])
+def test_estimate_follows_the_width_and_the_block_size(tmp_path, arm, hours):
+    """The hours are those of docs/results.md and docs/benchmarks.md."""
+    (seconds,) = cost.seconds(plan(f"experiment=modern env=humanoid arms={arm} seed=0"), tmp_path)
+    assert seconds / 3600 == pytest.approx(hours, rel=0.2)
+
+
 def test_jobs_are_chosen_by_task_arm_and_seed_and_the_users_settings_win():
     chosen = plan("experiment=td3_mujoco env=Humanoid arms=[gst,dense] seed=range(7,9) steps=1e3 hydra/launcher=joblib")
     assert list(chosen.jobs) == ["humanoid/dense/7", "humanoid/gst/7", "humanoid/dense/8", "humanoid/gst/8"]

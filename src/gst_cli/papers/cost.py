@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from gst_cli.algos.grpo.config import GRPOConfig
+from gst_cli.algos.off_policy.config import OffPolicyConfig
 from gst_cli.config.schema import Config
 from gst_cli.papers.jobs import Plan
 from gst_cli.report import tables
@@ -11,17 +12,25 @@ from gst_cli.runs import folder
 from gst_cli.runs.checkpoint import documents
 
 _START_SECONDS = 8
-# Steps per second, dense and tied, of the modern recipe and else by env.
-_SPEEDS: dict[str, tuple[float, float]] = {"modern": (38, 90), "halfcheetah": (100, 200), "humanoid": (70, 190)}
+# Steps per second, dense and tied, outside the modern recipe.
+_SPEEDS: dict[str, tuple[float, float]] = {"halfcheetah": (100, 200), "humanoid": (70, 190)}
 _SPEEDS |= {"breakout": (400, 500), "football": (350, 350), "cifar10": (1.1, 1.6), "imagenet": (0.1, 0.15)}
 _GRPO_SECONDS, _GRPO_PARAMETERS = 5, 135e6
+
+
+def _modern_step_seconds(width: int, block: int) -> float:
+    """The simulator and the sync, the norms, and the products: fitted to Humanoid at widths of 204 to 1,024."""
+    return 3.2e-3 + 7e-6 * width + 7.2e-8 * width**2 / block
 
 
 def _step_seconds(env: str, config: Config) -> float:
     if isinstance(config.algo, GRPOConfig):
         size = re.search(r"(\d+(?:\.\d+)?)([MB])\b", config.algo.model)
         return _GRPO_SECONDS * (float(size[1]) * {"M": 1e6, "B": 1e9}[size[2]] / _GRPO_PARAMETERS if size else 1)
-    dense, tied = (1 / speed for speed in _SPEEDS["modern" if config.recipe == "modern" else env])
+    if config.recipe == "modern" and isinstance(config.algo, OffPolicyConfig):
+        dense, tied = (_modern_step_seconds(max(config.algo.hidden_sizes), block) for block in (1, config.gst.block))
+    else:
+        dense, tied = (1 / speed for speed in _SPEEDS[env])
     if not config.gst.ties:
         return dense
     return tied if config.gst.s_shift == 1 else (dense + tied) / 2
