@@ -59,13 +59,19 @@ def test_claim_needs_its_ratio_no_drop_and_enough_steps(figures, verdict):
     assert findings("football", gst) == [("none", NOT_RUN)]
 
 
+@pytest.mark.parametrize(("dense", "seeds"), [((100, 101, 99), "3 seeds"), ((100,), "3 seeds against 1")])
+def test_budget_names_the_baselines_seeds_where_they_differ(dense, seeds):
+    tasks = compare("football", arm("football/dense", dense), arm("football/gst"))
+    assert [budget for *_, budget, _ in claims.rows("football", tasks)] == [f"10,000,000 steps, {seeds}"]
+
+
 @pytest.mark.parametrize(("status", "verdict"), [("failed", NOT_REPRODUCED), ("interrupted", NOT_RUN)])
 def test_seed_that_did_not_finish_is_kept_in_the_files_and_spoils_the_claim(tmp_path, status, verdict):
     lost = Run("football/gst/3", status, seed=3)
     for name, data in records.encode([*arm("football/dense"), *arm("football/gst", compression_avg=0.8), lost]).items():
         (tmp_path / name).write_bytes(data)
     (row,) = claims.rows("football", compare("football", records.read(tmp_path)))
-    assert row[-2:] == ["10,000,000 steps, 3 of 4 seeds", verdict]
+    assert row[-2:] == ["10,000,000 steps, 3 of 4 seeds against 3", verdict]
 
 
 def test_runs_of_different_lengths_are_not_compared():

@@ -87,7 +87,10 @@ def altered(result: Result) -> list[str]:
 
 def budget(result: Result) -> str:
     seeds, changes = tables.seeds(result.group), ", ".join(altered(result))
-    return f"{mean(result, 'steps'):,.0f} steps, {seeds} seed{'s' * (seeds != '1')}{changes and f'; altered {changes}'}"
+    text = f"{mean(result, 'steps'):,.0f} steps, {seeds} seed{'s' * (seeds != '1')}"
+    if result.baseline and (theirs := tables.seeds(result.baseline)) != seeds:
+        text += f" against {theirs}"
+    return f"{text}; altered {changes}" if changes else text
 
 
 def time_to_reach(result: Result, goal: float) -> tuple[int, float, float]:
