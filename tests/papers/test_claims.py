@@ -126,9 +126,10 @@ def test_gst_is_held_against_narrow_dense_also_without_the_wide_one(returns, cel
     assert f"| Task | narrow\\_57 | {cells} |" in "\n".join(page.paragraphs(catalogue.load("modern"), tasks))
 
 
-def test_narrow_networks_ratio_is_counted_against_the_wide_one():
-    tasks = compare("td3_mujoco", arm("halfcheetah/dense"), arm("halfcheetah/narrow_116", parameters_dense=230))
-    assert comparison.compression(tasks["halfcheetah"]["narrow_116"]).value == pytest.approx(0.77)
+@pytest.mark.parametrize("others", [[], arm("halfcheetah/dense")])
+def test_narrow_network_is_small_but_not_compressed_whatever_else_has_run(others):
+    header, *_, row = page.table(compare("td3_mujoco", others, arm("halfcheetah/narrow_116", parameters_dense=230)))
+    assert [row[header.index(name)] for name in ("average CR", "stored values")] == ["0.0%", "230"]
 
 
 @pytest.mark.parametrize(

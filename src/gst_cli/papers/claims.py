@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gst_cli.papers import records
-from gst_cli.papers.comparison import Arms, Tasks, budget, compression, in_points, mean, percent, relative_difference
+from gst_cli.papers.comparison import Arms, Tasks, budget, in_points, mean, percent, relative_difference
 from gst_cli.report import statistics, tables
 from gst_cli.report.results import Result
 from gst_cli.report.statistics import MIN_SEEDS, Estimate, Verdict
@@ -56,6 +56,10 @@ def _compared(arms: Arms, arm: str) -> Result | None:
     return arms[arm] if arm in arms and arms[arm].baseline else None
 
 
+def _size(result: Result) -> str:
+    return f"average CR {percent(result.compression_avg)}, storing {tables.stored(result)} values"
+
+
 def _reward(result: Result) -> str:
     return f"return {percent(relative_difference(result), '+')} against dense: {result.verdict}"
 
@@ -63,18 +67,19 @@ def _reward(result: Result) -> str:
 def _ratio_without_drop(arm: str, least_ratio: float, least_steps: int, arms: Arms) -> Finding:
     if not (result := _compared(arms, arm)):
         return Finding()
-    ratio = compression(result)
-    holds = ratio.value >= least_ratio and result.verdict == Verdict.NO_DROP
-    return _finding(f"average CR {percent(ratio)}; {_reward(result)}", result, least_steps, holds, MIN_SEEDS)
+    holds = result.compression_avg.value >= least_ratio and result.verdict == Verdict.NO_DROP
+    return _finding(f"{_size(result)}; {_reward(result)}", result, least_steps, holds, MIN_SEEDS)
 
 
 def lead_over_iterative(arms: Arms) -> Estimate:
     """The timetable fixes iterative pruning's CR, so without such a run it is worked out."""
     gst = arms["gst"]
     theirs = (
-        compression(arms["iterative"]).value if "iterative" in arms else STANDARD_SPARSITY * mean(gst, "covered_share")
+        arms["iterative"].compression_avg.value
+        if "iterative" in arms
+        else STANDARD_SPARSITY * mean(gst, "covered_share")
     )
-    return Estimate(*(ratio - theirs for ratio in compression(gst)))
+    return Estimate(*(ratio - theirs for ratio in gst.compression_avg))
 
 
 def _lead_without_drop(least_steps: int, arms: Arms) -> Finding:
@@ -83,13 +88,14 @@ def _lead_without_drop(least_steps: int, arms: Arms) -> Finding:
     lead = lead_over_iterative(arms)
     whose = "iterative pruning" if "iterative" in arms else "the standard timetable's CR"
     holds = lead.value >= 0.25 and result.verdict == Verdict.NO_DROP
-    return _finding(f"{in_points(lead)} points above {whose}; {_reward(result)}", result, least_steps, holds, MIN_SEEDS)
+    ours = f"{in_points(lead)} points above {whose}, storing {tables.stored(result)} values; {_reward(result)}"
+    return _finding(ours, result, least_steps, holds, MIN_SEEDS)
 
 
 def target_verdict(arms: Arms) -> str:
     """On this project's own target for GST, which is about means."""
     gst = arms["gst"]
-    compresses = compression(gst).value >= TARGET_RATIO and lead_over_iterative(arms).value >= TARGET_LEAD
+    compresses = gst.compression_avg.value >= TARGET_RATIO and lead_over_iterative(arms).value >= TARGET_LEAD
     learns = 1 + relative_difference(gst).value >= TARGET_RETURN and not gst.group.left_out
     return "not tested" if not _is_fair(gst) else "met" if compresses and learns else "missed"
 
@@ -97,8 +103,8 @@ def target_verdict(arms: Arms) -> str:
 def _accuracy(ratio: float, accuracy: float, gap: float, least_steps: int, parameters: int, arms: Arms) -> Finding:
     if not (result := _compared(arms, "gst")):
         return Finding()
-    own_ratio, points = compression(result), in_points(result.difference, "+")
-    ours = f"average CR {percent(own_ratio)}; accuracy {percent(result.mean)}, {points} points against dense"
+    own_ratio, points = result.compression_avg, in_points(result.difference, "+")
+    ours = f"{_size(result)}; accuracy {percent(result.mean)}, {points} points against dense"
     holds = own_ratio.value >= ratio and result.mean.value >= accuracy and result.difference.value >= -gap
     return _finding(ours, result, least_steps if mean(result, "parameters_dense") == parameters else math.inf, holds)
 

@@ -52,13 +52,6 @@ def relative_difference(result: Result) -> Estimate:
     return Estimate(*(gap / size for gap in result.difference)) if size else Estimate()
 
 
-def compression(result: Result) -> Estimate:
-    """The average CR, counted against the baseline's parameters, so that a narrow dense network has one too."""
-    ratios, own = result.group.figures("compression_avg"), mean(result, "parameters_dense")
-    whole = result.baseline.figures("parameters_dense").mean() if result.baseline else own
-    return statistics.bootstrap(ratios if own >= whole else 1 - (1 - ratios) * own / whole)
-
-
 def share_of_baseline(tasks: Tasks, arm: str) -> Estimate:
     """The IQM of all the arm's runs, each as a share of its task's mean baseline, which must be positive."""
     sides = [(arms[arm].group, arms[arm].baseline) for arms in tasks.values()]

@@ -34,7 +34,7 @@ def _scores(result: Result, decimals: int) -> dict[str, str]:
         ),
         "against the first arm": percent(comparison.relative_difference(result), "+"),
         "verdict": result.verdict.replace("no dense group", "no baseline"),
-        "average CR": percent(Estimate(comparison.compression(result).value)),
+        "average CR": percent(Estimate(result.compression_avg.value)),
         "stored values": tables.stored(result),
         **({} if classifies else {"traffic": tables.amount(result.sync_bytes, tables.BYTES)}),
         "time": tables.amount(result.wall_seconds, tables.SECONDS),
@@ -69,7 +69,7 @@ def target_table(tasks: Tasks) -> list[Row]:
         if "gst" in arms and (gst := arms["gst"]).baseline:
             share = Estimate(*(1 + gap for gap in comparison.relative_difference(gst)))
             lead = Figure(f"{100 * claims.lead_over_iterative(arms).value:.1f} points")
-            figures = percent(Estimate(comparison.compression(gst).value)), tables.stored(gst), lead, percent(share)
+            figures = percent(Estimate(gst.compression_avg.value)), tables.stored(gst), lead, percent(share)
             rows.append([gst.group.task, comparison.budget(gst), *figures, claims.target_verdict(arms)])
     return rows and [
         ["task", "budget", "average CR", "stored values", "above iterative", "return, of dense", "target"],
@@ -114,7 +114,7 @@ def _pooled_table(tasks: Tasks) -> list[Row]:
         own = [arms[arm] for arms in tasks.values() if arm in arms]
         is_even = len(own) == len(tasks) and len({len(each.group.runs) for each in own}) == 1
         if is_even and all(each.baseline and each.baseline.figures("score").min() > 0 for each in own):
-            ratio = sum(comparison.compression(each).value for each in own) / len(own)
+            ratio = sum(each.compression_avg.value for each in own) / len(own)
             rows.append([arm, percent(comparison.share_of_baseline(tasks, arm)), percent(Estimate(ratio))])
     return rows and [["arm", "IQM, of the first arm's mean", "average CR"], *rows]
 
@@ -166,7 +166,7 @@ def draw(tasks: Tasks, chosen: Mapping[str, tuple[str, plots.Panel]]) -> dict[st
         """Only the baseline is drawn as dense."""
         method = "dense" if result.verdict == "baseline" else "other"
         group = replace(result.group, settings={**result.group.settings, METHOD: method})
-        return replace(result, group=group, compression_avg=comparison.compression(result))
+        return replace(result, group=group)
 
     panels = [list(map(drawn, arms.values())) for arms in tasks.values()]
     return plots.draw({results[0].group.task: results for results in panels}, chosen)
