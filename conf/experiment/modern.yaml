@@ -7,7 +7,7 @@ goals: {halfcheetah: 5000, humanoid: 4000}
 arms:
   dense: algo=td3 gst=dense
   gst: algo=td3 gst=gst
-  narrow_51: algo=td3 gst=dense algo.hidden_sizes=[51,204,204]
+  narrow_51: algo=td3 gst=dense algo.hidden_sizes=[51,204,204] algo.learning_rate=6e-4
   narrow_57: algo=td3 gst=dense algo.hidden_sizes=[57,228,228]
   sac: algo=sac gst=gst
   xor16: algo=td3 gst=gst gst.block=16 gst.conversion=xor gst.layers.first=true algo.hidden_sizes=[256,1024,1024]

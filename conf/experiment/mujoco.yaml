@@ -8,7 +8,7 @@ goals: {hopper: 2000, walker2d: 3000, ant: 3000, halfcheetah: 5000, humanoid: 40
 arms:
   dense: algo=td3 gst=dense
   gst: algo=td3 gst=gst
-  narrow: algo=td3 gst=dense algo.hidden_sizes=[57,228,228]
+  narrow: algo=td3 gst=dense algo.hidden_sizes=[57,228,228] algo.learning_rate=6e-4
   iterative: algo=td3 gst=iterative
 published:
   hopper:
