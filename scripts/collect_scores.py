@@ -21,8 +21,9 @@ def main() -> None:
     writer.writerow(("command", "commit", *FIELDS, "weights_sha256"))
     for folder in args.folders:
         for path in sorted(folder.rglob("summary.json")):
-            summary = json.loads(path.read_text())
-            words = yaml.safe_load((path.parent / ".hydra" / "overrides.yaml").read_text())
+            if not (overrides := path.parent / ".hydra" / "overrides.yaml").exists():
+                continue  # the earlier result that a lengthened run keeps
+            summary, words = json.loads(path.read_text()), yaml.safe_load(overrides.read_text())
             figures = (summary[field] for field in (*FIELDS, "weights_sha256"))
             writer.writerow((shlex.join(["gst-run", *words]), summary.get("commit") or args.commit, *figures))
 
