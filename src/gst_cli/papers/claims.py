@@ -103,9 +103,9 @@ def target_verdict(arms: Arms) -> str:
 def _accuracy(ratio: float, accuracy: float, gap: float, least_steps: int, parameters: int, arms: Arms) -> Finding:
     if not (result := _compared(arms, "gst")):
         return Finding()
-    own_ratio, points = result.compression_avg, in_points(result.difference, "+")
+    points = in_points(result.difference, "+")
     ours = f"{_size(result)}; accuracy {percent(result.mean)}, {points} points against dense"
-    holds = own_ratio.value >= ratio and result.mean.value >= accuracy and result.difference.value >= -gap
+    holds = result.compression_avg.value >= ratio and result.mean.value >= accuracy and result.difference.value >= -gap
     return _finding(ours, result, least_steps if mean(result, "parameters_dense") == parameters else math.inf, holds)
 
 
