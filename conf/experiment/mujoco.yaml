@@ -39,7 +39,8 @@ budgets:
     - {env: walker2d, settings: steps=300000, seeds: 3, arms: dense gst narrow}
     - {env: ant, settings: steps=300000, seeds: 3, arms: dense gst}
     - {env: ant, settings: "algo.hidden_sizes=[61,244,244] steps=300000", seeds: 3, arms: narrow}
-    - {env: halfcheetah, settings: steps=300000, seeds: 3}
+    - {env: halfcheetah, settings: steps=300000, seeds: 3, arms: dense gst iterative}
+    - {env: halfcheetah, settings: "algo.hidden_sizes=[59,236,236] steps=300000", seeds: 3, arms: narrow}
     - {env: humanoid, settings: steps=500000, seeds: 3, arms: dense gst}
     - {env: humanoid, settings: "algo.hidden_sizes=[51,204,204] steps=500000", seeds: 3, arms: narrow}
   paper:

@@ -37,6 +37,15 @@ def test_updates_match_pytorchs_sgd_and_step_schedule(words):
     assert trial.learner.trainees["classifier"].optimizer.learning_rate == pytest.approx(1e-5)
 
 
+def test_annealed_rate_falls_evenly_to_a_hundredth(words):
+    trial = experiment(*words, "algo.decay_steps=[]", "algo.anneal_steps=4", "algo.learning_rate=0.02")
+    rates = []
+    for _ in range(6):
+        trial.learner.update(trial.workers.collect())
+        rates.append(trial.learner.trainees["classifier"].optimizer.learning_rate)
+    assert rates == pytest.approx([0.02, 0.015, 0.01, 0.005, 0.0002, 0.0002])
+
+
 @pytest.mark.parametrize("fast_path", [True, False])
 def test_weight_decay_takes_its_share_of_each_weight_off_the_first_step(words, fast_path):
     """Both runs have the same gradient, so they differ by rate × decay × weight."""

@@ -94,7 +94,7 @@ def test_lead_is_over_the_iterative_run_or_else_its_timetable():
 @pytest.mark.parametrize(("steps", "verdict"), [(500_000, REPRODUCED), (200_000, NOT_RUN)])
 def test_modern_recipe_is_held_to_the_same_claim_task_by_task(steps, verdict):
     arms = arm("humanoid/dense", steps=steps), arm("humanoid/gst", compression_avg=0.75, steps=steps)
-    halfcheetah, (ours, humanoid) = findings("modern", *arms)
+    halfcheetah, (ours, humanoid), _ = findings("modern", *arms)
     assert (halfcheetah, ours.split()[0], humanoid) == (("none", NOT_RUN), "28.2", verdict)
 
 
@@ -140,6 +140,23 @@ def test_imagenet_claim_needs_its_accuracy_and_its_thousand_classes(accuracy, pa
     dense = arm("imagenet/dense", [0.56], parameters_dense=parameters)
     gst = arm("imagenet/gst", [accuracy], compression_avg=0.63, parameters_dense=parameters)
     assert findings("imagenet", dense, gst)[0][1] == verdict
+
+
+@pytest.mark.parametrize(
+    ("dense", "gst", "epochs", "verdicts"),
+    [
+        (0.89, 0.883, 40, [REPRODUCED, NOT_RUN]),
+        (0.89, 0.881, 40, [NOT_REPRODUCED, NOT_RUN]),
+        (0.87, 0.87, 40, [NOT_RUN, NOT_RUN]),
+        (0.89, 0.89, 29, [NOT_RUN, NOT_RUN]),
+        (0.91, 0.91, 164, [REPRODUCED, NOT_REPRODUCED]),
+        (0.92, 0.915, 164, [REPRODUCED, REPRODUCED]),
+    ],
+)
+def test_short_schedule_tests_resnets_gap_to_a_dense_network_that_learned(dense, gst, epochs, verdicts):
+    figures = {"steps": 391 * epochs, "parameters_dense": 464_154}
+    arms = arm("cifar10/dense", [dense], **figures), arm("cifar10/gst", [gst], compression_avg=0.69, **figures)
+    assert [verdict for _, verdict in findings("cifar10", *arms)] == verdicts
 
 
 def test_another_model_gives_a_figure_but_no_verdict():

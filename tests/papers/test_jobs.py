@@ -77,10 +77,11 @@ def test_users_own_experiment_file_is_left_to_hydra(tmp_path):
 
 
 def test_settings_that_change_an_arm_are_noted_however_they_come(tmp_path):
-    assert plan("experiment=breakout arms=gst steps=5 threads=2 eval.episodes=1").altered == {"breakout/gst/0": []}
-    assert plan("experiment=breakout arms=gst gst.prune={step:0.5}").altered == {"breakout/gst/0": ["gst.prune.step"]}
+    job = "experiment=breakout arms=gst seed=0"
+    assert plan(f"{job} steps=5 threads=2 eval.episodes=1").altered == {"breakout/gst/0": []}
+    assert plan(f"{job} gst.prune={{step:0.5}}").altered == {"breakout/gst/0": ["gst.prune.step"]}
     (tmp_path / "own.yaml").write_text("defaults: [config, _self_]\nworkers: 2\n")
-    own = jobs.plan(compose.Composer("own", str(tmp_path)), ["experiment=breakout", "arms=gst"])
+    own = jobs.plan(compose.Composer("own", str(tmp_path)), job.split())
     assert (own.altered, own.flags) == (
         {"breakout/gst/0": ["workers"]},
         ["--config-name=own", f"--config-dir={tmp_path}"],

@@ -100,13 +100,17 @@ def target_verdict(arms: Arms) -> str:
     return "not tested" if not _is_fair(gst) else "met" if compresses and learns else "missed"
 
 
-def _accuracy(ratio: float, accuracy: float, gap: float, least_steps: int, parameters: int, arms: Arms) -> Finding:
+def _accuracy(
+    arms: Arms, *, ratio: float, gap: float, steps: int, parameters: int, accuracy: float = 0, dense: float = 0
+) -> Finding:
+    """It takes those `steps` and `parameters` to test the claim, and a dense network as accurate as `dense`."""
     if not (result := _compared(arms, "gst")):
         return Finding()
     points = in_points(result.difference, "+")
     ours = f"{_size(result)}; accuracy {percent(result.mean)}, {points} points against dense"
     holds = result.compression_avg.value >= ratio and result.mean.value >= accuracy and result.difference.value >= -gap
-    return _finding(ours, result, least_steps if mean(result, "parameters_dense") == parameters else math.inf, holds)
+    can_tell = mean(result, "parameters_dense") == parameters and arms["dense"].mean.value >= dense
+    return _finding(ours, result, steps if can_tell else math.inf, holds)
 
 
 def _shares(result: Result) -> str:
@@ -168,21 +172,20 @@ def _qwen(size: str, rate: str, *published: float) -> Claim:
     return Claim("pulse_sparsity", "arithmetic", subject, ", ".join(f"{share:.2f}%" for share in published), judge)
 
 
+def _highest_ratio(arm: str, arms: Arms) -> Finding:
+    return _ratio_without_drop(arm, 0.665, 500_000, arms)
+
+
+_resnet = partial(_accuracy, ratio=0.682, gap=0.008, parameters=_RESNET_PARAMETERS)
+_SHIFT, _HIGHEST = "block4-friendly block2, S_shift 0.25", "CR 66.5% with no reward drop, its highest"
 _LEAD = "average CR 25 to 41.5 points above iterative pruning; no reward drop"
 CLAIMS = (
     Claim("modern", "halfcheetah", "HalfCheetah, modern TD3", _LEAD, partial(_lead_without_drop, 200_000)),
     Claim("modern", "humanoid", "Humanoid, modern TD3", _LEAD, partial(_lead_without_drop, 500_000)),
+    Claim("modern", "humanoid", f"Humanoid, modern TD3, {_SHIFT}", _HIGHEST, partial(_highest_ratio, "friendly")),
     Claim("td3_mujoco", "halfcheetah", "HalfCheetah, TD3", _LEAD, partial(_lead_without_drop, 200_000)),
     Claim("td3_mujoco", "humanoid", "Humanoid, TD3", _LEAD, partial(_lead_without_drop, 500_000)),
-    Claim(
-        *(
-            "td3_mujoco",
-            "humanoid",
-            "Humanoid, block4-friendly block2, S_shift 0.25",
-            "CR 66.5% with no reward drop, its highest",
-        ),
-        partial(_ratio_without_drop, "friendly_0.25", 0.665, 500_000),
-    ),
+    Claim("td3_mujoco", "humanoid", f"Humanoid, {_SHIFT}", _HIGHEST, partial(_highest_ratio, "friendly_0.25")),
     Claim(
         *("breakout", "breakout", "Breakout, A2C, B = 2", "average CR 71.9%; no reward drop"),
         partial(_ratio_without_drop, "gst", 0.719, 10_000_000),
@@ -192,12 +195,16 @@ CLAIMS = (
         partial(_ratio_without_drop, "gst", 0.736, 300_000),
     ),
     Claim(
-        *("cifar10", "cifar10", "CIFAR-10, ResNet-32", "CR 68.2%; accuracy 91.4%, 0.8 below dense"),
-        partial(_accuracy, 0.682, 0.914, 0.008, 64_000, _RESNET_PARAMETERS),
+        *("cifar10", "cifar10", "CIFAR-10, ResNet-32, against dense", "CR 68.2%; accuracy 0.8 below dense"),
+        partial(_resnet, steps=30 * 391, dense=0.88),
+    ),
+    Claim(
+        *("cifar10", "cifar10", "CIFAR-10, ResNet-32, full schedule", "CR 68.2%; accuracy 91.4%, 0.8 below dense"),
+        partial(_resnet, steps=64_000, accuracy=0.914),
     ),
     Claim(
         *("imagenet", "imagenet", "ImageNet, AlexNet", "CR 62.9%; accuracy 55.8%, 0.4 below dense"),
-        partial(_accuracy, 0.629, 0.558, 0.004, 900_000, _ALEXNET_PARAMETERS),
+        partial(_accuracy, ratio=0.629, gap=0.004, steps=900_000, parameters=_ALEXNET_PARAMETERS, accuracy=0.558),
     ),
     Claim("pulse_sparsity", "arithmetic", "bf16 values that a step leaves unchanged", "over 99%", _mostly_unchanged),
     _qwen("0.5B", "3e-6", 99.26, 98.81, 98.35),

@@ -5,7 +5,7 @@ from typing import Annotated
 from gst_cli.algos.budget import Budget
 from gst_cli.algos.config import ActorConfig, Context
 from gst_cli.base.errors import InputError
-from gst_cli.base.fields import Amount, Count, Counts, Fraction, Positive, one_of, section
+from gst_cli.base.fields import Amount, Count, Counts, Fraction, Positive, Whole, one_of, section
 from gst_cli.base.spaces import Spaces
 from gst_cli.nets import catalogue
 from gst_cli.nets.description import Description
@@ -22,6 +22,7 @@ class SupervisedConfig(ActorConfig):
     batch_size: Count = 128
     learning_rate: Positive = 0.1
     decay_steps: Counts = (32_000, 48_000)
+    anneal_steps: Whole = 0
     momentum: Fraction = 0.9
     weight_decay: Amount = 1e-4
 

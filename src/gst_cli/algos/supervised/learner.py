@@ -1,4 +1,4 @@
-"""An image classifier: cross-entropy, SGD with momentum, and a learning rate that falls tenfold at set steps."""
+"""An image classifier: cross-entropy, SGD with momentum, and a learning rate that falls at set steps or evenly."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from gst_cli.algos.base import Losses
-from gst_cli.algos.config import Context
+from gst_cli.algos.config import Context, share_left
 from gst_cli.algos.distributions import Categorical
 from gst_cli.algos.learner import ActorLearner, build
 from gst_cli.algos.supervised.config import SupervisedConfig
@@ -62,7 +62,8 @@ class Supervised(ActorLearner):
         guess = Categorical(logits)
         _, by_logits, _ = guess.pull_back(labels, np.full(len(labels), -1 / len(labels), np.float32), bonus=0)
         falls = sum(self.policy_updates >= step for step in config.decay_steps)
-        self._optimizer.learning_rate = config.learning_rate * 0.1**falls
+        share = share_left(self.policy_updates, config.anneal_steps)
+        self._optimizer.learning_rate = config.learning_rate * 0.1**falls * share
         self._optimizer.step(pullback.to_weights(by_logits))
         self.policy_updates += 1
         return {"loss": -float(guess.log_prob(labels).mean()), "accuracy": float((logits.argmax(1) == labels).mean())}
