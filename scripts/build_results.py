@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from gst_cli.config import compose
-from gst_cli.papers import catalogue, claims, comparison, page, records
+from gst_cli.config.schema import Config
+from gst_cli.papers import catalogue, claims, comparison, jobs, page, records
 from gst_cli.report import formats
 from gst_cli.report.curves import CLOCK, Curve
 from gst_cli.report.runs import Run
@@ -27,7 +28,27 @@ CURVES = "learning_curves"
 MORE_PLOTS = dict.fromkeys(("modern", "mujoco", "td3_mujoco"), ("return_vs_time", "return_vs_stored"))
 MORE_PLOTS |= {"conversions": ("return_vs_compression",)}
 BENCHMARKED = ("modern", "mujoco")  # whose arms the benchmarks name
+# `mujoco` shares its Humanoid with `modern`: the folder of those runs, and the arms' names there.
+SHARED_FOLDER, SHARED_ARMS = (
+    ROOT / "results" / "modern_humanoid",
+    {"dense": "dense", "gst": "gst", "narrow": "narrow_51"},
+)
 HEADLINE = re.compile(r"(?<=<!-- from scripts/build_results.py -->\n).*?(?=<!-- end -->)", re.DOTALL)
+
+
+def config_of(run: Run) -> Config:
+    return compose.load(*shlex.split(run.summary["command"])[1:])
+
+
+def shared(runs: list[Run]) -> Iterator[Run]:
+    """Under their names in `mujoco`, whose very jobs they must be."""
+    by_name = {run.name: run for run in runs}
+    for name, job in jobs.plan(compose.Composer(), ["experiment=mujoco", "env=humanoid"]).jobs.items():
+        env, arm, seed = name.split("/")
+        run = by_name[f"{env}/{SHARED_ARMS[arm]}/{seed}"]
+        if config_of(run) != job.config:
+            sys.exit(f"{run.name} in {SHARED_FOLDER.name} is not the job {name} of mujoco")
+        yield dataclasses.replace(run, name=name)
 
 
 def recorded() -> dict[str, dict[Path, list[Run]]]:
@@ -36,6 +57,7 @@ def recorded() -> dict[str, dict[Path, list[Run]]]:
     for path in sorted(ROOT.glob(f"results/*/{records.SCORES}")):
         runs = records.read(path.parent)
         found[runs[0].summary["experiment"]][path.parent] = runs
+    found["mujoco"][SHARED_FOLDER] = list(shared(found["modern"][SHARED_FOLDER]))
     return found
 
 
@@ -48,6 +70,7 @@ def speeds(benchmark: str, env: str, arm: str) -> list[float]:
 
 @functools.cache
 def step_seconds(env: str, arm: str) -> float | None:
+    arm = SHARED_ARMS.get(arm, arm)
     if own := speeds("modern", env, arm):
         return 1 / float(np.median(own))
     if own := speeds("narrow", env, arm):  # on another processor, so only its ratio to gst carries over
@@ -60,7 +83,7 @@ def retimed(run: Run) -> Run:
     """On a core of its own: the run's clock also counts the time that it waited for one."""
     if not (cost := step_seconds(*run.name.split("/")[:2])) or CLOCK not in run.curves:
         return run
-    steps, config = run.curves[CLOCK].steps, compose.load(*shlex.split(run.summary["command"])[1:])
+    steps, config = run.curves[CLOCK].steps, config_of(run)
     clock = Curve(steps, cost * np.maximum(steps - config.warmup_steps, 0))
     return dataclasses.replace(
         run, summary={**run.summary, CLOCK: float(clock.values[-1])}, curves={**run.curves, CLOCK: clock}
@@ -78,8 +101,11 @@ def clocks(name: str, runs: list[Run]) -> str:
     )
 
 
-def sources(folders: dict[Path, list[Run]]) -> Iterator[str]:
+def sources(name: str, folders: dict[Path, list[Run]]) -> Iterator[str]:
     for folder, runs in folders.items():
+        if runs[0].summary["experiment"] != name:
+            yield "Humanoid's runs are those of [the modern recipe](#the-modern-recipe), where `narrow` is `narrow_51`."
+            continue
         budgets, commits, processors = (
             ", ".join(sorted({run.summary[key] for run in runs} - {""})) for key in ("budget", "commit", "processor")
         )
@@ -112,7 +138,7 @@ def build(*, with_plots: bool) -> dict[Path, bytes]:
             sections.append(f"![{plot.replace('_', ' ')}]({path})")
             if with_plots:
                 made[ROOT / "docs" / path] = images[f"{plot}.png"]
-        sections += sources(found[name])
+        sections += sources(name, found[name])
         if name == ORDER[0] and (target := page.target_table(tasks)):
             headline = f"{formats.markdown(target)}\n\n![learning curves](docs/{paths[CURVES]})\n"
             readme = HEADLINE.sub(headline.replace("\\", r"\\"), readme)

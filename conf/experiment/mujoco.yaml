@@ -1,8 +1,8 @@
 title: Five MuJoCo tasks
 about: >-
   TD3 at the defaults of the modern recipe. `dense` has the same networks untied and unpruned, a `narrow` dense network
-  has about as many parameters as `gst` stores on average, and `iterative` prunes on the standard timetable. Hopper,
-  Walker2d and Ant have had no tuning. The published returns are means over seeds on the v4 tasks, from the result files
+  has about as many parameters as `gst` stores on average, and `iterative` prunes on the standard timetable. The defaults were
+  tuned on Humanoid and HalfCheetah, and not on Hopper, Walker2d or Ant. The published returns are means over seeds on the v4 tasks, from the result files
   of Holiday-Robot/FlashSAC, whose networks are three times as large, and for SAC of dojeon-ai/SimbaV2.
 goals: {hopper: 2000, walker2d: 3000, ant: 3000, halfcheetah: 5000, humanoid: 4000}
 arms:
