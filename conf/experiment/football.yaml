@@ -1,8 +1,8 @@
 title: Google Research Football
 about: >-
   PPO, dense and at the paper's B = 4 and S_shift = 1. The return counts goals, without the checkpoint rewards that the
-  learner also earns, so 1 is the most. We do not know the paper's scenario;
-  this one is the academy's easiest.
+  learner also earns, so 1 is the most. We do not know the paper's scenario. Ours has a keeper to beat. Both arms
+  normalise their observations and have a learning rate of 3e-4, settings that were tried on dense alone, on seed 100.
 arms:
   dense: gst=dense
   gst: gst=gst
@@ -10,6 +10,14 @@ budgets:
   smoke:
     - {env: football, settings: steps=64 algo.envs=1 algo.rollout_steps=32 env.max_episode_steps=30 eval.episodes=1, seeds: 1}
   desk:
-    - {env: football, settings: steps=300000, seeds: 3}
+    - env: football
+      settings: >-
+        env.id=academy_run_to_score_with_keeper algo.normalize_observations=true algo.learning_rate=3e-4
+        steps=500000 eval.episodes=200
+      seeds: 3
   paper:
-    - {env: football, settings: steps=2000000, seeds: 5}
+    - env: football
+      settings: >-
+        env.id=academy_run_to_score_with_keeper algo.normalize_observations=true algo.learning_rate=3e-4
+        steps=2000000 eval.episodes=200
+      seeds: 5
