@@ -28,11 +28,8 @@ CURVES = "learning_curves"
 MORE_PLOTS = dict.fromkeys(("modern", "mujoco", "td3_mujoco"), ("return_vs_time", "return_vs_stored"))
 MORE_PLOTS |= {"conversions": ("return_vs_compression",)}
 BENCHMARKED = ("modern", "mujoco")  # whose arms the benchmarks name
-# `mujoco` shares its Humanoid with `modern`: the folder of those runs, and the arms' names there.
-SHARED_FOLDER, SHARED_ARMS = (
-    ROOT / "results" / "modern_humanoid",
-    {"dense": "dense", "gst": "gst", "narrow": "narrow_51"},
-)
+# `mujoco` shares its Humanoid with `modern`: the folder of those runs, and the arm that has another name there.
+SHARED_FOLDER, MODERN_NAMES = ROOT / "results" / "modern_humanoid", {("humanoid", "narrow"): "narrow_51"}
 HEADLINE = re.compile(r"(?<=<!-- from scripts/build_results.py -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
@@ -45,7 +42,7 @@ def shared(runs: list[Run]) -> Iterator[Run]:
     by_name = {run.name: run for run in runs}
     for name, job in jobs.plan(compose.Composer(), ["experiment=mujoco", "env=humanoid"]).jobs.items():
         env, arm, seed = name.split("/")
-        run = by_name[f"{env}/{SHARED_ARMS[arm]}/{seed}"]
+        run = by_name[f"{env}/{MODERN_NAMES.get((env, arm), arm)}/{seed}"]
         if config_of(run) != job.config:
             sys.exit(f"{run.name} in {SHARED_FOLDER.name} is not the job {name} of mujoco")
         yield dataclasses.replace(run, name=name)
@@ -70,7 +67,7 @@ def speeds(benchmark: str, env: str, arm: str) -> list[float]:
 
 @functools.cache
 def step_seconds(env: str, arm: str) -> float | None:
-    arm = SHARED_ARMS.get(arm, arm)
+    arm = MODERN_NAMES.get((env, arm), arm)
     if own := speeds("modern", env, arm):
         return 1 / float(np.median(own))
     if own := speeds("narrow", env, arm):  # on another processor, so only its ratio to gst carries over
