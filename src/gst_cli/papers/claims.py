@@ -192,7 +192,7 @@ CLAIMS = (
     ),
     Claim(
         *("football", "football", "Football, PPO, B = 4", "average CR 73.6%; no reward drop"),
-        partial(_ratio_without_drop, "gst", 0.736, 300_000),
+        partial(_ratio_without_drop, "gst", 0.736, 500_000),
     ),
     Claim(
         *("cifar10", "cifar10", "CIFAR-10, ResNet-32, against dense", "CR 68.2%; accuracy 0.8 below dense"),
