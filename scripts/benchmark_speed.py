@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from gst_cli.base import machine
 from gst_cli.config import compose
+from gst_cli.papers import catalogue
 
 WARMUP_STEPS = 1000
 # As the peers run.
@@ -47,13 +48,11 @@ CONTESTS = {
         "SBX": Contestant(CLASSIC, "benchmark_peer.py sbx"),
         "RLtools": Contestant(CLASSIC, "benchmark_rltools.py"),
     },
-    # Ours are named as the experiments' arms, whose times in the docs come from here.
     # Stable-Baselines3 has the settings that its RL Zoo publishes for Humanoid.
     "modern": {
         "gst": Contestant("algo=td3 gst.block=4"),
         "sac": Contestant("algo=sac gst.block=4"),
         "dense": Contestant("algo=td3 gst=dense"),
-        "narrow_51": Contestant("algo=td3 gst=dense algo.hidden_sizes=[51,204,204]"),
         "classic_dense": Contestant("algo=td3 recipe=classic gst=dense"),
         "Stable-Baselines3's TD3": Contestant(f"{CLASSIC} algo.hidden_sizes=[400,300]", SB3),
         "Stable-Baselines3's SAC": Contestant("algo=sac recipe=classic", SB3),
@@ -78,10 +77,25 @@ STEPS = {
     "imagenet:supervised": 2,
 }
 WITH_PEER = ("halfcheetah:ppo", "breakout:a2c")
+# A shift slows a run and untied pruning speeds it up, so no short run stands for these arms.
+UNSTEADY = ("friendly", "iterative")
+
+
+def arms(env: str) -> dict[str, Contestant]:
+    """Those of the experiments whose times in the docs come from here, under the first name that each has."""
+    names: dict[frozenset[str], str] = {}
+    for experiment in map(catalogue.load, ("modern", "mujoco")):
+        for block in experiment.budgets["desk"]:
+            for arm in block.arms if block.env == env else ():
+                words = {word.partition("=")[0]: word for word in (*experiment.arms[arm], *block.settings)}
+                del words["steps"]
+                names.setdefault(frozenset(words.values()), arm)
+    found = {arm: Contestant(" ".join(sorted(words))) for words, arm in names.items() if arm not in UNSTEADY}
+    return {"gst": found["gst"]} | found
 
 
 def contestants(task: str, args: argparse.Namespace) -> dict[str, Contestant]:
-    found = CONTESTS[args.contest]
+    found = arms(task) if args.contest == "arms" else CONTESTS[args.contest]
     if task in STEPS:
         found = {"preset": Contestant(""), "B = 4": Contestant("gst.block=4"), "dense": Contestant("gst=dense")}
         found |= {"Stable-Baselines3": Contestant("", SB3)} if task in WITH_PEER else {}
@@ -174,7 +188,9 @@ def main() -> None:
     parser.add_argument(
         "--envs", nargs="+", default=["humanoid", "halfcheetah"], help=f"for TD3, or any of {', '.join(STEPS)}"
     )
-    parser.add_argument("--contest", choices=CONTESTS, default="classic", help="for those that name no algorithm")
+    parser.add_argument(
+        "--contest", choices=[*CONTESTS, "arms"], default="classic", help="for those that name no algorithm"
+    )
     parser.add_argument("--only", nargs="+", metavar="CONTESTANT")
     parser.add_argument("--data-dir", type=lambda path: Path(path).resolve(), help="the images for the classifiers")
     parser.add_argument("--cores", nargs="+", type=int, default=[1, 2])

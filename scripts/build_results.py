@@ -23,11 +23,12 @@ from gst_cli.report.runs import Run
 ROOT = Path(__file__).resolve().parents[1]
 ORDER = ("modern", "mujoco", "ablation", "td3_mujoco", "conversions", "football", "breakout", "cifar10", "imagenet")
 ORDER += ("pulse_sparsity",)
+TEXTBOOK = "td3_mujoco"  # tests the claims of `modern` again with another learner, so its rows stay in its own section
 CURVES = "learning_curves"
 # The plots after the curves. The other experiments have too few arms to plot against each other.
 MORE_PLOTS = dict.fromkeys(("modern", "mujoco", "td3_mujoco"), ("return_vs_time", "return_vs_stored"))
 MORE_PLOTS |= {"conversions": ("return_vs_compression",)}
-BENCHMARKED = ("modern", "mujoco")  # whose arms the benchmarks name
+BENCHMARKED = ("modern", "mujoco")  # whose arms results/speed_arms.csv has timed
 # `mujoco` shares its Humanoid with `modern`: the folder of those runs, and the arm that has another name there.
 SHARED_FOLDER, MODERN_NAMES = ROOT / "results" / "modern_humanoid", {("humanoid", "narrow"): "narrow_51"}
 HEADLINE = re.compile(r"(?<=<!-- from scripts/build_results.py -->\n).*?(?=<!-- end -->)", re.DOTALL)
@@ -58,22 +59,12 @@ def recorded() -> dict[str, dict[Path, list[Run]]]:
     return found
 
 
-def speeds(benchmark: str, env: str, arm: str) -> list[float]:
-    """Steps per second, by round."""
-    with (ROOT / "results" / f"speed_{benchmark}.csv").open(newline="") as file:
-        rows = [row for row in csv.DictReader(file) if (row["env"], row["contestant"]) == (env, arm)]
-    return [float(row["steps_per_second"]) for row in rows]
-
-
 @functools.cache
 def step_seconds(env: str, arm: str) -> float | None:
-    arm = MODERN_NAMES.get((env, arm), arm)
-    if own := speeds("modern", env, arm):
-        return 1 / float(np.median(own))
-    if own := speeds("narrow", env, arm):  # on another processor, so only its ratio to gst carries over
-        ratio = np.median(np.divide(own, speeds("narrow", env, "gst")))
-        return 1 / float(ratio * np.median(speeds("modern", env, "gst")))
-    return None
+    key = env, MODERN_NAMES.get((env, arm), arm)
+    with (ROOT / "results" / "speed_arms.csv").open(newline="") as file:
+        rounds = [row for row in csv.DictReader(file) if (row["env"], row["contestant"]) == key]
+    return 1 / float(np.median([float(row["steps_per_second"]) for row in rounds])) if rounds else None
 
 
 def retimed(run: Run) -> Run:
@@ -87,15 +78,11 @@ def retimed(run: Run) -> Run:
     )
 
 
-def clocks(name: str, runs: list[Run]) -> str:
+def clocks(runs: list[Run]) -> str:
     arms = sorted({tuple(run.name.split("/")[:2]) for run in runs})
-    timed = [f"`{arm}` on {env}" for env, arm in arms if name in BENCHMARKED and step_seconds(env, arm)]
-    if not timed:
-        return ""
-    return (
-        "These arms have the time of a core of their own, which is the steps after the warm-up at the speed of the "
-        f"[benchmark](benchmarks.md#time-to-a-return): {', '.join(timed)}."
-    )
+    own = ", ".join(f"`{arm}` on {env}" for env, arm in arms if not step_seconds(env, arm))
+    text = "Times are the steps after the warm-up at each arm's [speed on one core](benchmarks.md#the-mujoco-arms)."
+    return f"{text} On the runs' own clocks instead: {own}." if own else text
 
 
 def sources(name: str, folders: dict[Path, list[Run]]) -> Iterator[str]:
@@ -121,13 +108,18 @@ def build(*, with_plots: bool) -> dict[Path, bytes]:
         if len({run.name for run in runs}) < len(runs):
             sys.exit(f"results/ holds a seed of {name} twice")
         tasks = comparison.compare(experiment, list(map(retimed, runs)) if name in BENCHMARKED else runs)
-        verdicts += claims.rows(name, tasks)
+        if name != TEXTBOOK:
+            verdicts += claims.rows(name, tasks)
         sections.append(f"## {experiment.title}")
         if not tasks:
             sections.append(f"`experiment={name}` has not been run.")
             continue
         sections += page.paragraphs(experiment, tasks)
-        sections += filter(None, [clocks(name, runs)])
+        if name == TEXTBOOK:
+            own = [claims.HEADER, *claims.rows(name, tasks)]
+            sections += ["The paper's claims, under this learner:", formats.markdown(own)]
+        if name in BENCHMARKED:
+            sections.append(clocks(runs))
         shown = {plot: page.plots_of(experiment)[plot] for plot in (CURVES, *MORE_PLOTS.get(name, ()))}
         images = page.draw(tasks, shown) if with_plots else {}
         paths = {plot: f"plots/{name}_{plot}.png" for plot in shown}
