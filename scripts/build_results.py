@@ -24,6 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 ORDER = ("modern", "mujoco", "ablation", "td3_mujoco", "conversions", "football", "breakout", "cifar10", "imagenet")
 ORDER += ("pulse_sparsity",)
 TEXTBOOK = "td3_mujoco"  # tests the claims of `modern` again with another learner, so its rows stay in its own section
+IN_README = "mujoco"  # has the longest runs of each task
 CURVES = "learning_curves"
 # The plots after the curves. The other experiments have too few arms to plot against each other.
 MORE_PLOTS = dict.fromkeys(("modern", "mujoco", "td3_mujoco"), ("return_vs_time", "return_vs_stored"))
@@ -128,7 +129,7 @@ def build(*, with_plots: bool) -> dict[Path, bytes]:
             if with_plots:
                 made[ROOT / "docs" / path] = images[f"{plot}.png"]
         sections += sources(name, found[name])
-        if name == ORDER[0] and (target := page.target_table(tasks)):
+        if name == IN_README and (target := page.target_table(tasks)):
             headline = f"{formats.markdown(target)}\n\n![learning curves](docs/{paths[CURVES]})\n"
             readme = HEADLINE.sub(headline.replace("\\", r"\\"), readme)
     opening = [
